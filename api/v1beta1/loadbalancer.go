@@ -1,0 +1,275 @@
+package v1beta1
+
+import (
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// LoadBalancer is the accepted plan of one Service, and the record of what it holds.
+// It is named "<namespace>.<name>" after the Service. Only the controller writes it.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:subresource:status
+// +kubebuilder:resource:shortName=lb,categories=lb-controller
+// +kubebuilder:printcolumn:name="Address",type=string,JSONPath=`.spec.summary.addresses`
+// +kubebuilder:printcolumn:name="Ports",type=string,JSONPath=`.spec.summary.ports`
+// +kubebuilder:printcolumn:name="Verdict",type=string,JSONPath=`.spec.verdict`
+// +kubebuilder:printcolumn:name="Node",type=string,JSONPath=`.status.node`
+// +kubebuilder:printcolumn:name="Forwarding",type=string,JSONPath=`.spec.forwarding`,priority=1
+// +kubebuilder:printcolumn:name="Provider",type=string,JSONPath=`.spec.provider`,priority=1
+// +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
+type LoadBalancer struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	// Spec is the plan.
+	Spec LoadBalancerSpec `json:"spec"`
+	// Status is what the nodes have confirmed.
+	// +optional
+	Status LoadBalancerStatus `json:"status,omitzero"`
+}
+
+// Delivery is how outside traffic reaches the nodes.
+// +kubebuilder:validation:Enum=Announced;NodeAddresses;Passthrough;NodePorts;None
+type Delivery string
+
+// The deliveries.
+const (
+	// DeliveryAnnounced means that nodes announce pool addresses by ARP, NDP or BGP.
+	DeliveryAnnounced Delivery = "Announced"
+	// DeliveryNodeAddresses means that the selected nodes serve on their own addresses.
+	DeliveryNodeAddresses Delivery = "NodeAddresses"
+	// DeliveryPassthrough means that a cloud delivers packets with the Service's address and port.
+	DeliveryPassthrough Delivery = "Passthrough"
+	// DeliveryNodePorts means that a cloud delivers to a node's address, at each listener's nodePort.
+	DeliveryNodePorts Delivery = "NodePorts"
+	// DeliveryNone means that only the ClusterIP is served.
+	DeliveryNone Delivery = "None"
+)
+
+// Forwarding is how a node takes a packet to a pod.
+// +kubebuilder:validation:Enum=nat;direct;proxy
+type Forwarding string
+
+// The forwarding modes.
+const (
+	// ForwardingNAT translates with conntrack.
+	ForwardingNAT Forwarding = "nat"
+	// ForwardingDirect rewrites addresses statelessly.
+	ForwardingDirect Forwarding = "direct"
+	// ForwardingProxy leaves the listeners to the cluster's own proxy.
+	ForwardingProxy Forwarding = "proxy"
+)
+
+// LoadBalancerSpec is everything a node needs to serve one Service, but for its endpoints.
+type LoadBalancerSpec struct {
+	// Service is the Service that this plan serves.
+	Service ServiceReference `json:"service"`
+	// Provider is the capability profile that accepted the plan.
+	Provider string `json:"provider"`
+	// Verdict is Accept or Split.
+	// +kubebuilder:validation:Enum=Accept;Split
+	Verdict string `json:"verdict"`
+	// Summary is the plan in words, for display.
+	// +optional
+	Summary Summary `json:"summary,omitzero"`
+	// Delivery is how outside traffic reaches the nodes.
+	Delivery Delivery `json:"delivery"`
+	// Forwarding is how nodes take it to the pods. It is never "proxy" on an
+	// address that has a ranged Service.
+	Forwarding Forwarding `json:"forwarding"`
+	// Families are the IP families that are served, the primary first.
+	// +optional
+	Families []corev1.IPFamily `json:"families,omitempty"`
+	// Addresses are the addresses held from pools, or given by the cloud.
+	// +optional
+	Addresses []Address `json:"addresses,omitempty"`
+	// NodePool is the pool of node addresses, when delivery is NodeAddresses.
+	// +optional
+	NodePool *NodePool `json:"nodePool,omitempty"`
+	// ClusterIPs are the Service's cluster addresses. Listeners that are not in
+	// spec.ports are served on them too.
+	// +optional
+	ClusterIPs []string `json:"clusterIPs,omitempty"`
+	// Listeners are the ports that are served. They do not overlap, except that a
+	// spec.ports entry may lie inside a range, and then takes precedence.
+	// +optional
+	// +listType=atomic
+	Listeners []Listener `json:"listeners,omitempty"`
+	// Parts are the cloud's front ends, kept so that an edit moves no listener.
+	// +optional
+	// +listType=atomic
+	Parts []Part `json:"parts,omitempty"`
+	// Ranged is true when the Service has the ports annotation. Each client then
+	// keeps to one pod, and the address to one node.
+	// +optional
+	Ranged bool `json:"ranged,omitempty"`
+	// ExternalLocal is true when externalTrafficPolicy is Local.
+	// +optional
+	ExternalLocal bool `json:"externalLocal,omitempty"`
+	// InternalLocal is true when internalTrafficPolicy is Local.
+	// +optional
+	InternalLocal bool `json:"internalLocal,omitempty"`
+	// AffinitySeconds is the timeout of ClientIP session affinity, or 0 without it.
+	// +optional
+	AffinitySeconds int32 `json:"affinitySeconds,omitempty"`
+	// SourceRanges are the CIDRs that may connect. Empty means all.
+	// +optional
+	SourceRanges []string `json:"sourceRanges,omitempty"`
+	// PortsPerPod, when set, gives slice i of each range of more than one port to
+	// StatefulSet ordinal i.
+	// +optional
+	PortsPerPod int32 `json:"portsPerPod,omitempty"`
+	// ECMP announces a ranged Service from every eligible node with an equal path.
+	// +optional
+	ECMP bool `json:"ecmp,omitempty"`
+	// Internal is true for a cloud's internal load balancer.
+	// +optional
+	Internal bool `json:"internal,omitempty"`
+	// SharingKey is the key under which the addresses may be shared.
+	// +optional
+	SharingKey string `json:"sharingKey,omitempty"`
+}
+
+// ServiceReference identifies a Service, with the parts of it that selectors need.
+type ServiceReference struct {
+	// Namespace is the Service's namespace.
+	Namespace string `json:"namespace"`
+	// Name is the Service's name.
+	Name string `json:"name"`
+	// UID is the Service's UID.
+	UID types.UID `json:"uid"`
+	// Created is when the Service was created. Where two Services contend, the older wins.
+	// +optional
+	Created metav1.Time `json:"created,omitzero"`
+	// Labels are the Service's labels, for advertisements' serviceSelectors.
+	// +optional
+	Labels map[string]string `json:"labels,omitempty"`
+	// Selector is the Service's pod selector, kept when externalTrafficPolicy is Local.
+	// +optional
+	Selector map[string]string `json:"selector,omitempty"`
+}
+
+// Summary is a plan in words.
+type Summary struct {
+	// Addresses lists the addresses.
+	// +optional
+	Addresses string `json:"addresses,omitempty"`
+	// Ports lists the first listeners.
+	// +optional
+	Ports string `json:"ports,omitempty"`
+}
+
+// Address is one outside address of a Service.
+type Address struct {
+	// IP is the address. A cloud may give a hostname in its place.
+	// +optional
+	IP string `json:"ip,omitempty"`
+	// Hostname is a cloud balancer's DNS name.
+	// +optional
+	Hostname string `json:"hostname,omitempty"`
+	// Pool is the pool that has the address, or that last had it.
+	// +optional
+	Pool string `json:"pool,omitempty"`
+	// PoolLabels are that pool's labels, so that the address stays announced if the pool goes.
+	// +optional
+	PoolLabels map[string]string `json:"poolLabels,omitempty"`
+	// Parts are the indexes of the parts behind this address. Empty means all.
+	// +optional
+	Parts []int32 `json:"parts,omitempty"`
+}
+
+// NodePool is a pool of node addresses, as it was when last seen.
+type NodePool struct {
+	// Name is the pool's name.
+	Name          string `json:"name"`
+	NodeAddresses `json:",inline"`
+}
+
+// PortRange is a run of ports of one protocol.
+type PortRange struct {
+	// Protocol is TCP, UDP, SCTP, or ALL for the whole address.
+	// +kubebuilder:validation:Enum=TCP;UDP;SCTP;ALL
+	Protocol string `json:"protocol"`
+	// Port is the first port.
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=65535
+	Port uint16 `json:"port"`
+	// EndPort is the last port.
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=65535
+	EndPort uint16 `json:"endPort"`
+}
+
+// Listener is a run of outside ports, and where they lead.
+//
+// +kubebuilder:validation:XValidation:rule="self.port <= self.endPort",message="endPort is below port"
+type Listener struct {
+	PortRange `json:",inline"`
+
+	// TargetPort is the pod's port for the first outside port; the rest follow in
+	// order. It is not set for a spec.ports entry.
+	// +optional
+	TargetPort uint16 `json:"targetPort,omitempty"`
+	// ServicePort is set for a spec.ports entry, to its name, which may be empty.
+	// The pod's port is then the one of that name in the EndpointSlices.
+	// +optional
+	ServicePort *string `json:"servicePort,omitempty"`
+	// AutoFor is set when the outside ports were picked, to the first port that
+	// the "auto" entry names.
+	// +optional
+	AutoFor uint16 `json:"autoFor,omitempty"`
+	// NodePort is where a remapping cloud delivers the first outside port; the rest follow in order.
+	// +optional
+	NodePort uint16 `json:"nodePort,omitempty"`
+}
+
+// Part is one front end at a cloud.
+type Part struct {
+	// Index identifies the part among those of its family.
+	Index int32 `json:"index"`
+	// Family is the part's IP family.
+	Family corev1.IPFamily `json:"family"`
+	// Listeners are the ports that it carries.
+	// +listType=atomic
+	Listeners []PortRange `json:"listeners"`
+}
+
+// LoadBalancerStatus is what the nodes have confirmed of a plan.
+type LoadBalancerStatus struct {
+	// Node is the node that announces the addresses. For a ranged Service it is
+	// also the pin: the election ranks it first.
+	// +optional
+	Node string `json:"node,omitempty"`
+	// ProgrammedGeneration is the last generation that the nodes confirmed.
+	// +optional
+	ProgrammedGeneration int64 `json:"programmedGeneration,omitempty"`
+	// Nodes lists the nodes that have a role, as their Speakers reported it.
+	// +optional
+	// +listType=atomic
+	Nodes []NodeRole `json:"nodes,omitempty"`
+}
+
+// NodeRole is a Role, and the node that has it.
+type NodeRole struct {
+	// Node is the node's name.
+	Node string `json:"node"`
+	Role `json:",inline"`
+}
+
+// Role is what one node does for one LoadBalancer. The zero value is no role.
+type Role struct {
+	// Layer2 lists the addresses that the node answers ARP or NDP for.
+	// +optional
+	Layer2 []string `json:"layer2,omitempty"`
+	// BGP lists the addresses whose routes it has sent on an established session.
+	// Of the nodes that have, one reports it.
+	// +optional
+	BGP []string `json:"bgp,omitempty"`
+	// Forwards is true on a node that has its rules for a plan which needs that very node:
+	// a selected node of a node address pool, or one with a serving pod when
+	// forwarding is direct or nothing is announced.
+	// +optional
+	Forwards bool `json:"forwards,omitempty"`
+}

@@ -1,0 +1,45 @@
+package v1beta1
+
+// LoadBalancerClass is the spec.loadBalancerClass that lb-controller serves by default.
+const LoadBalancerClass = "lb-controller.dev/lb"
+
+// Annotations on a Service.
+const (
+	// AnnotationPorts lists listeners beyond spec.ports, such as "16384-32767/udp".
+	AnnotationPorts = "lb-controller.dev/ports"
+	// AnnotationPool names the pool to allocate from.
+	AnnotationPool = "lb-controller.dev/pool"
+	// AnnotationAddresses asks for addresses: a comma-separated list, at most one per family.
+	AnnotationAddresses = "lb-controller.dev/addresses"
+	// AnnotationSharingKey lets Services with the same key share an address.
+	AnnotationSharingKey = "lb-controller.dev/sharing-key"
+	// AnnotationForwarding is "nat", "direct" or "proxy".
+	AnnotationForwarding = "lb-controller.dev/forwarding"
+	// AnnotationPortsPerPod gives slice i of each range to StatefulSet ordinal i.
+	AnnotationPortsPerPod = "lb-controller.dev/ports-per-pod"
+	// AnnotationECMP, when "true", announces a ranged Service from every eligible node.
+	AnnotationECMP = "lb-controller.dev/ecmp"
+	// AnnotationAllowSplit, when "true", lets a split yield more than one address.
+	AnnotationAllowSplit = "lb-controller.dev/allow-split"
+	// AnnotationInternal, when "true", asks for the cloud's internal load balancer.
+	AnnotationInternal = "lb-controller.dev/internal"
+	// AnnotationAssignedPorts is output: what each "auto" entry became.
+	AnnotationAssignedPorts = "lb-controller.dev/assigned-ports"
+)
+
+// Condition types on a Service.
+const (
+	// ConditionAccepted is true when the provider can carry the Service.
+	ConditionAccepted = "Accepted"
+	// ConditionAllocated is true when the Service holds its addresses and ports.
+	ConditionAllocated = "Allocated"
+	// ConditionProgrammed is true when nodes, or the cloud, carry its listeners.
+	ConditionProgrammed = "Programmed"
+	// ConditionAnnounced is true when a node answers for it, or a peer has its route.
+	ConditionAnnounced = "Announced"
+	// ConditionReady is true when the four above are.
+	ConditionReady = "Ready"
+	// ConditionDegraded is present, and true, while something needs attention
+	// that does not stop the object from working.
+	ConditionDegraded = "Degraded"
+)

@@ -1,0 +1,118 @@
+// Package config turns pools, advertisements and peers, ours and MetalLB's, into
+// plain values. Each object is judged alone: a bad one is left out, with a fault.
+package config
+
+import (
+	"net/netip"
+	"time"
+
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/lb-controller/lb-controller/api/v1beta1"
+	"github.com/lb-controller/lb-controller/pkg/allocator"
+)
+
+// Config is the valid part of the configuration. It is never changed once built,
+// and its lists are sorted by name.
+type Config struct {
+	Pools  []Pool
+	Layer2 []Layer2Advertisement
+	BGP    []BGPAdvertisement
+	Peers  []Peer
+	// Reports has one entry for each object that was read, valid or not.
+	Reports []Report
+}
+
+// Report is the judgement on one object.
+type Report struct {
+	Kind string
+	Name string
+	// MetalLB is true for an object of the metallb.io group, which is never written.
+	MetalLB    bool
+	Generation int64
+	// Fault is why the object is not in use, or empty.
+	Fault string
+	// Warnings are about what is in use, but not as written.
+	Warnings []string
+}
+
+// Pool is an address pool.
+type Pool struct {
+	allocator.Pool
+	Labels map[string]string
+	// Nodes is set for a pool of node addresses.
+	Nodes *v1beta1.NodeAddresses
+}
+
+// Selectors matches what any of its members matches. An empty list matches everything.
+type Selectors []labels.Selector
+
+// Scope is which addresses an advertisement covers, and from which nodes.
+type Scope struct {
+	Name          string
+	Pools         []string
+	PoolSelectors Selectors
+	Nodes         Selectors
+	Services      Selectors
+}
+
+// Layer2Advertisement asks for ARP and NDP answers.
+type Layer2Advertisement struct {
+	Scope
+	// Interfaces is empty for all.
+	Interfaces []string
+	Preferred  []Preference
+}
+
+// Preference adds Weight to the nodes that it selects.
+type Preference struct {
+	Weight int
+	Nodes  labels.Selector
+}
+
+// BGPAdvertisement asks for routes.
+type BGPAdvertisement struct {
+	Scope
+	LengthIPv4, LengthIPv6 int
+	// LocalPref is 0 when not set.
+	LocalPref        uint32
+	Communities      []uint32
+	LargeCommunities [][3]uint32
+	// Peers is empty for all.
+	Peers []string
+}
+
+// Peer is a BGP neighbour, with its defaults applied.
+type Peer struct {
+	Name  string
+	Nodes Selectors
+	// LocalASN is localASN, or else myASN.
+	LocalASN uint32
+	// PeerASN is 0 for any AS but our own.
+	PeerASN uint32
+	// Exactly one of Address and Interface is set.
+	Address   netip.Addr
+	Interface string
+	Port      uint16
+	// Source and RouterID are invalid when not set.
+	Source, RouterID netip.Addr
+	// Connect is 0 when not set.
+	Hold, Keepalive, Connect time.Duration
+	// Password must never be logged.
+	Password        string
+	GracefulRestart bool
+	MultiHop        bool
+	// IPv4 and IPv6 say which routes the session carries.
+	IPv4, IPv6 bool
+	// BFD is the zero value when BFD is off.
+	BFD BFD
+}
+
+// BFD holds a BFD session's settings.
+type BFD struct {
+	Receive, Transmit time.Duration
+	Multiplier        uint8
+	Passive           bool
+	// MinimumTTL is 0 when not set.
+	MinimumTTL uint8
+}
