@@ -1,0 +1,86 @@
+// Package cli is the lb-controller command line.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/lb-controller/lb-controller/internal/version"
+)
+
+var commands = []func() *cobra.Command{newVersionCommand}
+
+// exitError ends the program with a given code. With a nil err nothing is printed.
+type exitError struct {
+	code int
+	err  error
+}
+
+func (e exitError) Error() string {
+	if e.err == nil {
+		return fmt.Sprintf("exit code %d", e.code)
+	}
+	return e.err.Error()
+}
+
+func (e exitError) Unwrap() error { return e.err }
+
+// NewCommand builds the command tree.
+func NewCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "lb-controller",
+		Short: "A Kubernetes LoadBalancer controller with port ranges, whole addresses and mixed protocols",
+		Example: `  lb-controller plan -f services.yaml --provider all
+  lb-controller status voip/asterisk`,
+		Version:       version.String(),
+		SilenceUsage:  true,
+		SilenceErrors: true,
+	}
+	if strings.HasPrefix(filepath.Base(os.Args[0]), "kubectl-") {
+		root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl lb"}
+	}
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return exitError{code: 2, err: fmt.Errorf("%w; see '%s --help'", err, cmd.CommandPath())}
+	})
+	for _, command := range commands {
+		root.AddCommand(command())
+	}
+	return root
+}
+
+// Main runs the command line and returns its exit code. SIGINT and SIGTERM end the command's context.
+func Main() int {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	err := NewCommand().ExecuteContext(ctx)
+	if err == nil {
+		return 0
+	}
+	exit := exitError{code: 1, err: err}
+	errors.As(err, &exit)
+	if exit.err != nil {
+		fmt.Fprintln(os.Stderr, "error:", exit.err)
+	}
+	return exit.code
+}
+
+func newVersionCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:     "version",
+		Short:   "Print the version",
+		Example: "  lb-controller version",
+		Args:    cobra.NoArgs,
+		Run: func(cmd *cobra.Command, _ []string) {
+			fmt.Fprintf(cmd.OutOrStdout(), "lb-controller %s (%s, %s/%s)\n", version.String(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
+		},
+	}
+}

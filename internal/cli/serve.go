@@ -1,0 +1,111 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/http/pprof"
+	"os"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"github.com/spf13/cobra"
+	"k8s.io/klog/v2"
+
+	"github.com/lb-controller/lb-controller/internal/kube"
+	"github.com/lb-controller/lb-controller/internal/version"
+)
+
+// daemonFlags are the flags that the controller and the speaker share.
+type daemonFlags struct {
+	kubeconfig       string
+	namespace        string
+	metalLBNamespace string
+	metricsAddress   string
+	logLevel         string
+	profiling        bool
+}
+
+func (f *daemonFlags) register(cmd *cobra.Command, metricsAddress string) {
+	flags := cmd.Flags()
+	flags.StringVar(&f.kubeconfig, "kubeconfig", "", "kubeconfig file; by default KUBECONFIG, or the Pod's own account")
+	flags.StringVar(&f.namespace, "namespace", "", "namespace of the pools, advertisements and LoadBalancers (required)")
+	flags.StringVar(&f.metalLBNamespace, "metallb-namespace", "metallb-system", "namespace to read metallb.io objects from; empty to read none")
+	flags.StringVar(&f.metricsAddress, "metrics-address", metricsAddress, "address of /metrics, /healthz and /readyz; empty for none")
+	flags.StringVar(&f.logLevel, "log-level", "info", "debug, info, warn or error")
+	flags.BoolVar(&f.profiling, "profiling", false, "serve /debug/pprof at the metrics address")
+	cobra.CheckErr(cmd.MarkFlagRequired("namespace"))
+}
+
+// daemon is what a long-running command starts with.
+type daemon struct {
+	client  *kube.Client
+	log     *slog.Logger
+	metrics *prometheus.Registry
+}
+
+// start sets up logs and the client, and serves metrics and probes until ctx ends.
+// ready may be called at once, from any goroutine.
+func (f *daemonFlags) start(ctx context.Context, component string, ready func() bool) (daemon, error) {
+	var level slog.Level
+	if err := level.UnmarshalText([]byte(f.logLevel)); err != nil {
+		return daemon{}, fmt.Errorf("--log-level %q is not debug, info, warn or error", f.logLevel)
+	}
+	d := daemon{
+		log:     slog.New(slog.NewJSONHandler(os.Stderr, &slog.HandlerOptions{Level: level})),
+		metrics: prometheus.NewRegistry(),
+	}
+	slog.SetDefault(d.log)
+	// The client library's debug output may hold objects, so it never gets the debug level.
+	klog.SetSlogLogger(slog.New(slog.NewJSONHandler(os.Stderr, &slog.HandlerOptions{Level: max(level, slog.LevelInfo)})))
+	d.metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+
+	config, err := kube.LoadConfig(f.kubeconfig)
+	if err != nil {
+		return daemon{}, err
+	}
+	if d.client, err = kube.NewClient(config, component, f.namespace); err != nil {
+		return daemon{}, err
+	}
+	d.log.Info("starting", "component", component, "version", version.String(), "namespace", f.namespace)
+	if f.metricsAddress != "" {
+		go d.serve(ctx, f.metricsAddress, f.handler(d.metrics, ready))
+	}
+	return d, nil
+}
+
+func (f *daemonFlags) handler(metrics *prometheus.Registry, ready func() bool) http.Handler {
+	mux := http.NewServeMux()
+	mux.Handle("GET /metrics", promhttp.HandlerFor(metrics, promhttp.HandlerOpts{}))
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
+	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
+		if !ready() {
+			http.Error(w, "still starting", http.StatusServiceUnavailable)
+			return
+		}
+		fmt.Fprintln(w, "ok")
+	})
+	if f.profiling {
+		mux.HandleFunc("GET /debug/pprof/", pprof.Index)
+		mux.HandleFunc("GET /debug/pprof/profile", pprof.Profile)
+	}
+	return mux
+}
+
+// serve does not fail the process: a taken metrics port is no reason to stop forwarding.
+func (d daemon) serve(ctx context.Context, address string, handler http.Handler) {
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
+	if err != nil {
+		d.log.Warn("metrics and probes are off; choose another --metrics-address", "error", err)
+		return
+	}
+	server := &http.Server{Handler: handler, ReadHeaderTimeout: 10 * time.Second}
+	context.AfterFunc(ctx, func() { _ = server.Close() })
+	if err := server.Serve(listener); ctx.Err() == nil {
+		d.log.Warn("metrics and probes stopped", "error", err)
+	}
+}

@@ -1,0 +1,117 @@
+// Package kube talks to the API server: typed clients, and watches that keep no objects.
+package kube
+
+import (
+	"fmt"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/gentype"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/lb-controller/lb-controller/api/v1beta1"
+	"github.com/lb-controller/lb-controller/internal/version"
+)
+
+// Names that the controller and the speakers agree on, all in the controller's namespace.
+const (
+	// LeaderLease is held by the one controller that writes.
+	LeaderLease = "lb-controller"
+	// SpeakerLeasePrefix and a node's name make the name of its speaker's Lease.
+	SpeakerLeasePrefix = "speaker-"
+	// SpeakerLeaseLabel is "true" on speakers' Leases.
+	SpeakerLeaseLabel = "lb-controller.dev/speaker"
+	// GossipSecret holds, under GossipSecretKey, the 32 bytes that encrypt gossip.
+	GossipSecret    = "lb-controller-gossip"
+	GossipSecretKey = "key"
+)
+
+// LoadBalancerName is the name of a Service's LoadBalancer. Neither part can hold a dot.
+func LoadBalancerName(service Key) string { return service.Namespace + "." + service.Name }
+
+// Client reaches Kubernetes' own objects anywhere, and ours in one namespace.
+type Client struct {
+	kubernetes.Interface
+	Dynamic       dynamic.Interface
+	Namespace     string
+	LoadBalancers *gentype.ClientWithList[*v1beta1.LoadBalancer, *v1beta1.LoadBalancerList]
+	Speakers      *gentype.ClientWithList[*v1beta1.Speaker, *v1beta1.SpeakerList]
+	Pools         *gentype.ClientWithList[*v1beta1.IPAddressPool, *v1beta1.IPAddressPoolList]
+	Peers         *gentype.ClientWithList[*v1beta1.BGPPeer, *v1beta1.BGPPeerList]
+}
+
+// LoadConfig finds the API server: by the given file, KUBECONFIG, ~/.kube/config, or the Pod's own account.
+func LoadConfig(kubeconfig string) (*rest.Config, error) {
+	rules := clientcmd.NewDefaultClientConfigLoadingRules()
+	rules.ExplicitPath = kubeconfig
+	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, nil).ClientConfig()
+	if err != nil {
+		return nil, fmt.Errorf("no cluster to talk to; set KUBECONFIG or --kubeconfig: %w", err)
+	}
+	return config, nil
+}
+
+// NewClient makes a client whose user agent is "lb-controller-<component>/<version>".
+func NewClient(config *rest.Config, component, namespace string) (*Client, error) {
+	config = rest.CopyConfig(config)
+	config.UserAgent = "lb-controller-" + component + "/" + version.String()
+	// Callers bound their writes in flight, and the server has priority and fairness.
+	config.QPS, config.RateLimiter = -1, nil
+	config.ContentType, config.AcceptContentTypes = "", ""
+
+	transport, err := rest.HTTPClientFor(config)
+	if err != nil {
+		return nil, err
+	}
+	client := &Client{Namespace: namespace}
+	if client.Interface, err = kubernetes.NewForConfigAndClient(config, transport); err != nil {
+		return nil, err
+	}
+	if client.Dynamic, err = dynamic.NewForConfigAndClient(config, transport); err != nil {
+		return nil, err
+	}
+
+	scheme := runtime.NewScheme()
+	if err := v1beta1.AddToScheme(scheme); err != nil {
+		return nil, err
+	}
+	config.GroupVersion, config.APIPath = &v1beta1.GroupVersion, "/apis"
+	config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
+	ours, err := rest.RESTClientForConfigAndClient(config, transport)
+	if err != nil {
+		return nil, err
+	}
+	codec := runtime.NewParameterCodec(scheme)
+	client.LoadBalancers = typed[v1beta1.LoadBalancer, v1beta1.LoadBalancerList]("loadbalancers", ours, codec, namespace)
+	client.Speakers = typed[v1beta1.Speaker, v1beta1.SpeakerList]("speakers", ours, codec, namespace)
+	client.Pools = typed[v1beta1.IPAddressPool, v1beta1.IPAddressPoolList]("ipaddresspools", ours, codec, namespace)
+	client.Peers = typed[v1beta1.BGPPeer, v1beta1.BGPPeerList]("bgppeers", ours, codec, namespace)
+	return client, nil
+}
+
+// Object is a Kubernetes object with metadata.
+type Object interface {
+	runtime.Object
+	metav1.Object
+}
+
+type pointerToObject[T any] interface {
+	*T
+	Object
+}
+
+type pointerToList[L any] interface {
+	*L
+	runtime.Object
+}
+
+func typed[T, L any, PT pointerToObject[T], PL pointerToList[L]](
+	resource string, client rest.Interface, codec runtime.ParameterCodec, namespace string,
+) *gentype.ClientWithList[PT, PL] {
+	return gentype.NewClientWithList(resource, client, codec, namespace,
+		func() PT { return new(T) }, func() PL { return new(L) })
+}

@@ -1,0 +1,18 @@
+// Package version names this build.
+package version
+
+import "runtime/debug"
+
+// Version is set by the linker in release builds.
+var Version string
+
+// String is the release, the module version after "go install", or "devel".
+func String() string {
+	if Version != "" {
+		return Version
+	}
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" && info.Main.Version != "(devel)" {
+		return info.Main.Version
+	}
+	return "devel"
+}
