@@ -1,0 +1,90 @@
+package service
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/lb-controller/lb-controller/api/v1beta1"
+)
+
+const annotationPrefix = "lb-controller.dev/"
+
+// Each list is in order of precedence.
+var (
+	poolKeys    = []string{v1beta1.AnnotationPool, "metallb.io/address-pool", "metallb.universe.tf/address-pool"}
+	sharingKeys = []string{v1beta1.AnnotationSharingKey, "metallb.io/allow-shared-ip", "metallb.universe.tf/allow-shared-ip"}
+	addressKeys = []string{
+		v1beta1.AnnotationAddresses, "metallb.io/loadBalancerIPs", "metallb.universe.tf/loadBalancerIPs",
+		"lbipam.cilium.io/ips", "io.cilium/lb-ipam-ips", "kube-vip.io/loadbalancerIPs",
+	}
+	knownKeys = []string{
+		v1beta1.AnnotationPorts, v1beta1.AnnotationPool, v1beta1.AnnotationAddresses, v1beta1.AnnotationSharingKey,
+		v1beta1.AnnotationForwarding, v1beta1.AnnotationPortsPerPod, v1beta1.AnnotationECMP,
+		v1beta1.AnnotationAllowSplit, v1beta1.AnnotationInternal, v1beta1.AnnotationAssignedPorts,
+	}
+)
+
+// lookup finds the first key that is present. As in MetalLB, it wins even when empty.
+func lookup(annotations map[string]string, keys []string) (key, value string) {
+	for _, key := range keys {
+		if value, present := annotations[key]; present {
+			return key, strings.TrimSpace(value)
+		}
+	}
+	return "", ""
+}
+
+func splitList(text string) []string {
+	return strings.FieldsFunc(text, func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
+}
+
+func unknownAnnotations(annotations map[string]string) []Problem {
+	var warnings []Problem
+	for key := range annotations {
+		if strings.HasPrefix(key, annotationPrefix) && !slices.Contains(knownKeys, key) {
+			warnings = append(warnings, Problem{ReasonUnknownAnnotation,
+				fmt.Sprintf("The annotation %s is unknown, and has no effect. Did you mean %s?", key, nearestKey(key))})
+		}
+	}
+	slices.SortFunc(warnings, func(a, b Problem) int { return strings.Compare(a.Message, b.Message) })
+	return warnings
+}
+
+// nearestKey also knows MetalLB's names, which people write under our prefix.
+func nearestKey(unknown string) string {
+	suffix := func(key string) string { return strings.ToLower(key[strings.IndexByte(key, '/')+1:]) }
+	var nearest string
+	var least int
+	consider := func(spelling, ours string) {
+		if distance := editDistance(suffix(unknown), suffix(spelling)); nearest == "" || distance < least {
+			nearest, least = ours, distance
+		}
+	}
+	for _, key := range knownKeys {
+		consider(key, key)
+	}
+	for _, keys := range [][]string{poolKeys, sharingKeys, addressKeys} {
+		consider(keys[1], keys[0])
+	}
+	return nearest
+}
+
+func editDistance(a, b string) int {
+	row := make([]int, len(b)+1)
+	for j := range row {
+		row[j] = j
+	}
+	for i := range len(a) {
+		diagonal := row[0]
+		row[0] = i + 1
+		for j := range len(b) {
+			if a[i] != b[j] {
+				diagonal++
+			}
+			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
+		}
+	}
+	return row[len(b)]
+}

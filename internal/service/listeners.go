@@ -1,0 +1,76 @@
+package service
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"github.com/lb-controller/lb-controller/api/v1beta1"
+	"github.com/lb-controller/lb-controller/pkg/capabilities"
+	"github.com/lb-controller/lb-controller/pkg/ports"
+)
+
+// readListeners joins spec.ports and the annotation. Beside an error it returns spec.ports alone.
+func readListeners(service *corev1.Service) ([]capabilities.Listener, error) {
+	listeners := make([]capabilities.Listener, 0, len(service.Spec.Ports)+1)
+	for _, port := range service.Spec.Ports {
+		listeners = append(listeners, specListener(port))
+	}
+	if !Ranged(service) {
+		return listeners, nil
+	}
+	entries, err := ports.Parse(service.Annotations[v1beta1.AnnotationPorts])
+	if err != nil {
+		return listeners, fmt.Errorf("%s: %w", v1beta1.AnnotationPorts, err)
+	}
+
+	// The entries that are not auto come first, so a spec.ports entry is still
+	// at its own number when they are compared with it.
+	for _, entry := range entries {
+		covered := false
+		for i, port := range listeners[:len(service.Spec.Ports)] {
+			if port.Protocol != entry.Protocol || !entry.Contains(port.First) {
+				continue
+			}
+			covered = entry.Len() == 1
+			if entry.Auto {
+				listeners[i].Auto = true
+			} else if covered && entry.Target != entry.First && entry.Target != port.Target {
+				return listeners[:len(service.Spec.Ports)], fmt.Errorf("%s: %q disagrees with spec.ports, where %s has another targetPort; remove one of them",
+					v1beta1.AnnotationPorts, entry, port.Span)
+			}
+		}
+		if !covered {
+			listeners = append(listeners, capabilities.Listener{Span: entry.Span, Target: entry.Target, Auto: entry.Auto})
+		}
+	}
+	// An entry that spec.ports covered is needed after all if auto then moved that port away.
+	for _, entry := range entries {
+		if !entry.Auto && entry.Len() == 1 && slices.ContainsFunc(listeners, func(l capabilities.Listener) bool {
+			return l.InSpec && l.Auto && l.Span == entry.Span
+		}) {
+			listeners = append(listeners, capabilities.Listener{Span: entry.Span, Target: entry.Target})
+		}
+	}
+	return listeners, nil
+}
+
+func specListener(port corev1.ServicePort) capabilities.Listener {
+	number := uint16(port.Port)
+	listener := capabilities.Listener{
+		Span: ports.Span{
+			Protocol: ports.Protocol(cmp.Or(port.Protocol, corev1.ProtocolTCP)),
+			Range:    ports.Range{First: number, Last: number},
+		},
+		InSpec: true, Name: port.Name, NodePort: uint16(port.NodePort),
+	}
+	if port.TargetPort.Type == intstr.String && port.TargetPort.StrVal != "" {
+		listener.TargetName = port.TargetPort.StrVal
+	} else {
+		listener.Target = cmp.Or(uint16(port.TargetPort.IntVal), number)
+	}
+	return listener
+}

@@ -1,0 +1,267 @@
+// Package service reads what a Service asks for, and words its conditions.
+package service
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/lb-controller/lb-controller/api/v1beta1"
+	"github.com/lb-controller/lb-controller/pkg/capabilities"
+	"github.com/lb-controller/lb-controller/pkg/ports"
+)
+
+// Options are the settings that reading depends on.
+type Options struct {
+	// DefaultForwarding replaces the default mode, wherever it can work. It may be empty.
+	DefaultForwarding capabilities.Forwarding
+	// IsNodePool reports whether a pool is one of node addresses. It may be nil.
+	IsNodePool func(pool string) bool
+}
+
+// Spec is what a Service asks for.
+type Spec struct {
+	Request    capabilities.Request
+	Pool       string
+	SharingKey string
+	// ForwardingChosen is true when the Service names its forwarding mode itself.
+	ForwardingChosen bool
+	Warnings         []Problem
+}
+
+// Problem is a condition's reason, and a message that gives the cause and the cure.
+type Problem struct{ Reason, Message string }
+
+// Ranged reports whether the Service has listeners beyond spec.ports. A blank
+// annotation, as templates leave behind, does not count.
+func Ranged(service *corev1.Service) bool {
+	return strings.TrimSpace(service.Annotations[v1beta1.AnnotationPorts]) != ""
+}
+
+// Ours reports whether the Service is lb-controller's to serve. With an empty class,
+// that is a LoadBalancer with no class or with ours; otherwise only that class.
+// A ranged Service that is not a LoadBalancer cannot have a class, and is always ours.
+func Ours(service *corev1.Service, class string) bool {
+	if service.Spec.Type != corev1.ServiceTypeLoadBalancer {
+		return Ranged(service)
+	}
+	has := ptr.Deref(service.Spec.LoadBalancerClass, "")
+	return has == class || (class == "" && has == v1beta1.LoadBalancerClass)
+}
+
+// Read turns a Service into a request, applying Kubernetes' defaults where the API
+// server has not. Beside a refusal, the Spec holds all that could be read.
+func Read(service *corev1.Service, options Options) (Spec, *Problem) {
+	spec := Spec{Warnings: unknownAnnotations(service.Annotations)}
+	_, spec.Pool = lookup(service.Annotations, poolKeys)
+	_, spec.SharingKey = lookup(service.Annotations, sharingKeys)
+
+	request := &spec.Request
+	request.Ranged = Ranged(service)
+	request.ClusterIPOnly = service.Spec.Type != corev1.ServiceTypeLoadBalancer
+	request.Affinity = service.Spec.SessionAffinity == corev1.ServiceAffinityClientIP
+	request.Annotations = service.Annotations
+
+	var errs [8]error
+	request.Listeners, errs[0] = readListeners(service)
+	request.PortsPerPod, errs[1] = readPortsPerPod(service.Annotations)
+	request.ECMP, errs[2] = readBool(service.Annotations, v1beta1.AnnotationECMP)
+	request.AllowSplit, errs[3] = readBool(service.Annotations, v1beta1.AnnotationAllowSplit)
+	request.Internal, errs[4] = readBool(service.Annotations, v1beta1.AnnotationInternal)
+	if !request.ClusterIPOnly {
+		request.Local = service.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal
+		request.Shared = spec.SharingKey != ""
+		request.NodeAddresses = spec.Pool != "" && options.IsNodePool != nil && options.IsNodePool(spec.Pool)
+		request.SourceRanges, errs[5] = SourceRanges(service)
+		request.Addresses, errs[6] = readAddresses(service)
+	}
+	request.Families, request.OptionalFamilies = families(service, request.Addresses)
+	request.Forwarding, errs[7] = readForwarding(service.Annotations)
+	if spec.ForwardingChosen = request.Forwarding != ""; !spec.ForwardingChosen {
+		request.Forwarding = defaultForwarding(*request, options.DefaultForwarding)
+	}
+
+	for _, err := range append(errs[:], checkFamilies(*request), checkClusterIP(service, *request)) {
+		if err != nil {
+			return spec, &Problem{ReasonInvalidAnnotation, err.Error()}
+		}
+	}
+	return spec, nil
+}
+
+// SourceRanges reads who may connect. Empty means everyone.
+func SourceRanges(service *corev1.Service) ([]netip.Prefix, error) {
+	from, texts := "spec.loadBalancerSourceRanges", service.Spec.LoadBalancerSourceRanges
+	if len(texts) == 0 {
+		from = corev1.AnnotationLoadBalancerSourceRangesKey
+		texts = splitList(service.Annotations[from])
+	}
+	var ranges []netip.Prefix
+	for _, text := range texts {
+		prefix, err := netip.ParsePrefix(strings.TrimSpace(text))
+		if err != nil {
+			return nil, fmt.Errorf("%s: %q is not a CIDR; write it as 192.0.2.0/24, or 192.0.2.1/32 for one address", from, text)
+		}
+		ranges = append(ranges, prefix.Masked())
+	}
+	return ranges, nil
+}
+
+// FamilyOf gives an address's family.
+func FamilyOf(ip netip.Addr) capabilities.Family {
+	if ip.Is4() {
+		return capabilities.IPv4
+	}
+	return capabilities.IPv6
+}
+
+func readAddresses(service *corev1.Service) ([]netip.Addr, error) {
+	from, text := lookup(service.Annotations, addressKeys)
+	addresses, err := parseAddresses(from, text)
+	if err != nil {
+		return nil, err
+	}
+	field, err := parseAddresses("spec.loadBalancerIP", service.Spec.LoadBalancerIP)
+	switch {
+	case err != nil || len(addresses) == 0:
+		return field, err
+	case len(field) > 0 && !slices.Contains(addresses, field[0]):
+		// kube-vip writes both, so they are only wrong when they disagree.
+		return nil, fmt.Errorf("%s asks for %q, but spec.loadBalancerIP for %s; remove one of them", from, text, field[0])
+	}
+	return addresses, nil
+}
+
+func parseAddresses(from, list string) ([]netip.Addr, error) {
+	var addresses []netip.Addr
+	for _, text := range splitList(list) {
+		ip, err := netip.ParseAddr(text)
+		ip = ip.Unmap()
+		switch {
+		case strings.Contains(text, "$") || strings.Contains(text, "{{"):
+			return nil, fmt.Errorf("%s: %q is an unsubstituted variable; put the address in its place", from, text)
+		case err != nil || ip.Zone() != "":
+			return nil, fmt.Errorf("%s: %q is not an IP address; write it as 192.0.2.10 or 2001:db8::10, with no prefix length", from, text)
+		case ip.IsUnspecified():
+			return nil, fmt.Errorf("%s: %q asks for DHCP, which is not supported; name an address, or remove it to get one from a pool", from, text)
+		case slices.ContainsFunc(addresses, func(other netip.Addr) bool { return other.Is4() == ip.Is4() }):
+			return nil, fmt.Errorf("%s: %q has two %s addresses; keep at most one of each family", from, list, FamilyOf(ip))
+		}
+		addresses = append(addresses, ip)
+	}
+	return addresses, nil
+}
+
+func families(service *corev1.Service, asked []netip.Addr) (list []capabilities.Family, optional bool) {
+	policy := ptr.Deref(service.Spec.IPFamilyPolicy, corev1.IPFamilyPolicySingleStack)
+	optional = policy == corev1.IPFamilyPolicyPreferDualStack
+	for _, family := range service.Spec.IPFamilies {
+		list = append(list, capabilities.Family(family))
+	}
+	if service.UID != "" && len(list) > 0 {
+		return list, optional
+	}
+	// A manifest says less than a stored Service, and the cluster's families are unknown.
+	if len(list) == 0 {
+		list = []capabilities.Family{capabilities.IPv4}
+		if len(asked) > 0 {
+			list[0] = FamilyOf(asked[0])
+		}
+	}
+	if policy != corev1.IPFamilyPolicySingleStack && len(list) == 1 {
+		other := capabilities.IPv6
+		if list[0] == other {
+			other = capabilities.IPv4
+		}
+		list = append(list, other)
+	}
+	return list, optional
+}
+
+func checkFamilies(request capabilities.Request) error {
+	for _, ip := range request.Addresses {
+		if family := FamilyOf(ip); !slices.Contains(request.Families, family) {
+			return fmt.Errorf("the requested address %q is %s, but the Service has only %s; set spec.ipFamilyPolicy to RequireDualStack, or drop that address",
+				ip, family, request.Families[0])
+		}
+	}
+	return nil
+}
+
+func checkClusterIP(service *corev1.Service, request capabilities.Request) error {
+	if !request.ClusterIPOnly {
+		return nil
+	}
+	if service.Spec.ClusterIP == corev1.ClusterIPNone || service.Spec.Type == corev1.ServiceTypeExternalName {
+		return errors.New(v1beta1.AnnotationPorts + " needs a ClusterIP, and this Service has none; remove the annotation, since its clients reach every port already")
+	}
+	for _, listener := range request.Listeners {
+		if listener.Auto {
+			return fmt.Errorf("%s: \"auto->%s\" picks a port of a pool, which only a Service of type LoadBalancer has; write %q", v1beta1.AnnotationPorts, listener.Span, listener.Span)
+		}
+	}
+	return nil
+}
+
+func readPortsPerPod(annotations map[string]string) (int, error) {
+	text := strings.TrimSpace(annotations[v1beta1.AnnotationPortsPerPod])
+	if text == "" {
+		return 0, nil
+	}
+	width, err := strconv.ParseUint(text, 10, 16)
+	if err != nil || width == 0 {
+		return 0, fmt.Errorf("%s: %q is not a number of ports; write a whole number from 1 to 65535", v1beta1.AnnotationPortsPerPod, text)
+	}
+	return int(width), nil
+}
+
+func readBool(annotations map[string]string, key string) (bool, error) {
+	switch strings.ToLower(strings.TrimSpace(annotations[key])) {
+	case "true":
+		return true, nil
+	case "false", "":
+		return false, nil
+	}
+	return false, fmt.Errorf(`%s: %q is neither "true" nor "false"; write one of them`, key, annotations[key])
+}
+
+func readForwarding(annotations map[string]string) (capabilities.Forwarding, error) {
+	mode, err := ParseForwarding(annotations[v1beta1.AnnotationForwarding])
+	if err != nil {
+		return "", fmt.Errorf("%s: %w", v1beta1.AnnotationForwarding, err)
+	}
+	return mode, nil
+}
+
+// ParseForwarding reads a forwarding mode, which may be empty.
+func ParseForwarding(text string) (capabilities.Forwarding, error) {
+	switch mode := capabilities.Forwarding(strings.ToLower(strings.TrimSpace(text))); mode {
+	case "", capabilities.NAT, capabilities.Direct, capabilities.Proxy:
+		return mode, nil
+	}
+	return "", fmt.Errorf("%q is not a forwarding mode; write nat, direct or proxy", text)
+}
+
+func defaultForwarding(request capabilities.Request, preferred capabilities.Forwarding) capabilities.Forwarding {
+	switch {
+	case request.NodeAddresses || request.ClusterIPOnly:
+		return capabilities.NAT
+	case preferred == capabilities.NAT || preferred == capabilities.Direct:
+		return preferred
+	case request.Ranged || (preferred == "" && mixesProtocols(request.Listeners)):
+		return capabilities.NAT
+	}
+	return capabilities.Proxy
+}
+
+func mixesProtocols(listeners []capabilities.Listener) bool {
+	return slices.ContainsFunc(listeners, func(listener capabilities.Listener) bool {
+		return listener.Protocol != listeners[0].Protocol || listener.Protocol == ports.All
+	})
+}
