@@ -1,0 +1,39 @@
+package forward
+
+import (
+	"net/netip"
+
+	"github.com/lb-controller/lb-controller/api/v1beta1"
+	"github.com/lb-controller/lb-controller/internal/cluster"
+	"github.com/lb-controller/lb-controller/pkg/ports"
+)
+
+// Service is what one node needs to know to forward one Service. The Forwarder keeps what it
+// points to, so none of that may be changed afterwards.
+type Service struct {
+	LoadBalancer *v1beta1.LoadBalancer
+	Slices       []*cluster.Slice
+	// NodeAddresses are this node's addresses to serve on, when the delivery is NodeAddresses.
+	// They are empty on a node that the pool does not select.
+	NodeAddresses []netip.Addr
+	// Announcing is true while this node is where outside traffic enters, or is about to be: the
+	// layer 2 winner, or the BGP node with the best path. It is false on a node that stands by.
+	Announcing bool
+}
+
+// Pod is a Pod on this node that has not finished.
+type Pod struct {
+	Namespace   string
+	IPs         []netip.Addr
+	HostNetwork bool
+	HostPorts   []HostPort
+}
+
+// HostPort is a port that something on the node holds.
+type HostPort struct {
+	// IP is the address that it is held on. The zero Addr means every address, and an unspecified
+	// one every address of its family.
+	IP       netip.Addr
+	Protocol ports.Protocol
+	Port     uint16
+}
