@@ -4,6 +4,8 @@ package config
 
 import (
 	"net/netip"
+	"slices"
+	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/labels"
@@ -23,6 +25,24 @@ type Config struct {
 	Reports []Report
 }
 
+// Pool finds a pool by name.
+func (c *Config) Pool(name string) (Pool, bool) {
+	i, found := slices.BinarySearchFunc(c.Pools, name, func(p Pool, name string) int { return strings.Compare(p.Name, name) })
+	if !found {
+		return Pool{}, false
+	}
+	return c.Pools[i], true
+}
+
+// AllocatorPools lists the pools as the allocator takes them.
+func (c *Config) AllocatorPools() []allocator.Pool {
+	pools := make([]allocator.Pool, len(c.Pools))
+	for i, p := range c.Pools {
+		pools[i] = p.Pool
+	}
+	return pools
+}
+
 // Report is the judgement on one object.
 type Report struct {
 	Kind string
@@ -30,7 +50,7 @@ type Report struct {
 	// MetalLB is true for an object of the metallb.io group, which is never written.
 	MetalLB    bool
 	Generation int64
-	// Fault is why the object is not in use, or empty.
+	// Fault is why the object is not in use as it stands, or empty.
 	Fault string
 	// Warnings are about what is in use, but not as written.
 	Warnings []string
@@ -54,6 +74,8 @@ type Scope struct {
 	PoolSelectors Selectors
 	Nodes         Selectors
 	Services      Selectors
+	// Except names pools that are selected, but that the advertisement cannot carry.
+	Except []string
 }
 
 // Layer2Advertisement asks for ARP and NDP answers.

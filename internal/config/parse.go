@@ -1,0 +1,240 @@
+package config
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
+	strictjson "sigs.k8s.io/json"
+
+	"github.com/lb-controller/lb-controller/api/v1beta1"
+)
+
+// MetalLBGroup is the API group of MetalLB's objects.
+const MetalLBGroup = "metallb.io"
+
+// The kinds that both groups have.
+const (
+	KindPool       = "IPAddressPool"
+	KindLayer2     = "L2Advertisement"
+	KindBGP        = "BGPAdvertisement"
+	KindPeer       = "BGPPeer"
+	KindBFDProfile = "BFDProfile"
+	KindCommunity  = "Community"
+)
+
+// Objects is what Parse reads.
+type Objects struct {
+	// Items may be of any kind. Those that are not configuration are ignored.
+	Items []*unstructured.Unstructured
+	// Password reads the Secret that a BGPPeer in the namespace names. Its error
+	// gives the cause and the cure. When it is nil, Secrets are not checked.
+	Password func(namespace, secret string) (string, error)
+}
+
+// Parse judges each object, and returns the configuration that the valid ones make.
+func Parse(objects Objects) *Config { return new(parser).parse(objects) }
+
+// parser remembers each object's last good value from one parse to the next.
+type parser struct {
+	pools       lastGood[Pool]
+	profiles    lastGood[BFD]
+	communities lastGood[aliases]
+	peers       lastGood[Peer]
+	layer2      lastGood[Layer2Advertisement]
+	bgp         lastGood[BGPAdvertisement]
+}
+
+type lastGood[T any] map[types.UID]T
+
+func (p *parser) parse(objects Objects) *Config {
+	kinds := map[string][]*object{}
+	for _, item := range objects.Items {
+		gvk := item.GroupVersionKind()
+		if gvk.Group == MetalLBGroup || gvk.Group == v1beta1.GroupVersion.Group {
+			report := Report{Kind: gvk.Kind, Name: item.GetName(), MetalLB: gvk.Group == MetalLBGroup, Generation: item.GetGeneration()}
+			kinds[gvk.Kind] = append(kinds[gvk.Kind], &object{source: item, Report: report})
+		}
+	}
+
+	c := &Config{}
+	pools := resolve(kinds[KindPool], &p.pools, readPool, poolsClash)
+	c.Pools = byName(pools)
+	profiles := resolve(kinds[KindBFDProfile], &p.profiles, readBFDProfile, nil)
+	communities := aliases{}
+	for _, some := range resolve(kinds[KindCommunity], &p.communities, readCommunity, aliasesClash) {
+		maps.Copy(communities, some)
+	}
+	peers := resolve(kinds[KindPeer], &p.peers, func(o *object) Peer { return readPeer(o, profiles, objects.Password) }, peersClash)
+	c.Peers = byName(peers)
+	c.Layer2 = byName(resolve(kinds[KindLayer2], &p.layer2, func(o *object) Layer2Advertisement { return readLayer2(o, pools) }, nil))
+	c.BGP = byName(resolve(kinds[KindBGP], &p.bgp, func(o *object) BGPAdvertisement { return readBGP(o, pools, peers, communities) },
+		func(a, older BGPAdvertisement) string { return localPrefsClash(a, older, c.Pools) }))
+
+	for _, o := range kinds["AddressPool"] {
+		o.fail("MetalLB's AddressPool is not read. Convert it with `lb-controller migrate`.")
+	}
+	for _, kind := range []string{KindPool, "AddressPool", KindLayer2, KindBGP, KindPeer, KindBFDProfile, KindCommunity} {
+		slices.SortStableFunc(kinds[kind], func(a, b *object) int { return cmp.Or(cmp.Compare(a.Name, b.Name), oursFirst(a, b)) })
+		for _, o := range kinds[kind] {
+			c.Reports = append(c.Reports, o.Report)
+		}
+	}
+	return c
+}
+
+func byName[T any](values map[string]T) []T {
+	var list []T
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		list = append(list, values[name])
+	}
+	return list
+}
+
+// resolve picks the value in use for each name of one kind: the first that is good
+// of our object, its last good version, MetalLB's object and its last good version.
+// Names are taken oldest first, so of two that clash the older stays.
+func resolve[T any](objects []*object, memory *lastGood[T], read func(*object) T, clash func(value, older T) string) map[string]T {
+	inUse, remembered := map[string]T{}, lastGood[T]{}
+	var admitted []T
+	firstClash := func(value T) string {
+		for i := 0; clash != nil && i < len(admitted); i++ {
+			if fault := clash(value, admitted[i]); fault != "" {
+				return fault
+			}
+		}
+		return ""
+	}
+	for _, namesakes := range oldestFirst(objects) {
+		var winner *object
+		for _, o := range namesakes {
+			if winner != nil {
+				o.yieldTo(winner)
+				continue
+			}
+			value := read(o)
+			if o.Fault == "" {
+				o.Fault = firstClash(value)
+			}
+			if o.Fault != "" {
+				var known bool
+				if value, known = (*memory)[o.source.GetUID()]; !known || firstClash(value) != "" {
+					continue
+				}
+				o.Fault += " Its last good version stays in use."
+			}
+			winner, inUse[o.Name], remembered[o.source.GetUID()] = o, value, value
+			admitted = append(admitted, value)
+		}
+	}
+	*memory = remembered
+	return inUse
+}
+
+// oldestFirst groups objects by name, ours first. A name is as old as its oldest
+// object, so copying one of MetalLB's objects does not change its standing.
+func oldestFirst(objects []*object) [][]*object {
+	slices.SortStableFunc(objects, func(a, b *object) int {
+		return cmp.Or(a.source.GetCreationTimestamp().Compare(b.source.GetCreationTimestamp().Time), cmp.Compare(a.Name, b.Name))
+	})
+	var groups [][]*object
+	index := map[string]int{}
+	for _, o := range objects {
+		i, seen := index[o.Name]
+		if !seen {
+			i, index[o.Name] = len(groups), len(groups)
+			groups = append(groups, nil)
+		}
+		groups[i] = append(groups[i], o)
+		slices.SortStableFunc(groups[i], oursFirst)
+	}
+	return groups
+}
+
+func oursFirst(a, b *object) int {
+	switch {
+	case a.MetalLB == b.MetalLB:
+		return 0
+	case a.MetalLB:
+		return 1
+	}
+	return -1
+}
+
+// object is one object being judged.
+type object struct {
+	source *unstructured.Unstructured
+	Report
+}
+
+// fail records the first fault. Readers carry on, and their value is thrown away.
+func (o *object) fail(format string, args ...any) {
+	if o.Fault == "" {
+		o.Fault = fmt.Sprintf(format, args...)
+	}
+}
+
+func (o *object) warn(format string, args ...any) {
+	o.Warnings = append(o.Warnings, fmt.Sprintf(format, args...))
+}
+
+func (o *object) yieldTo(winner *object) {
+	if o.MetalLB == winner.MetalLB {
+		o.fail("Another %s has this name. Rename one of them.", o.Kind)
+		return
+	}
+	o.warn("The %s %s of the same name is used in its place. Edit that one.", v1beta1.GroupVersion.Group, o.Kind)
+}
+
+// decode reads the object's spec, and warns of fields that the type does not have.
+func decode[Spec any](o *object) Spec {
+	var spec Spec
+	if o.Name == "" {
+		o.fail("The object has no name. Set metadata.name.")
+	}
+	if version := o.source.GroupVersionKind().Version; !o.MetalLB && version != v1beta1.GroupVersion.Version {
+		o.fail("There is no version %s. Write apiVersion: %s.", version, v1beta1.GroupVersion)
+	}
+	data, err := json.Marshal(o.source.Object["spec"])
+	var unknown []error
+	if err == nil {
+		unknown, err = strictjson.UnmarshalStrict(data, &spec, strictjson.DisallowUnknownFields)
+	}
+	if mistyped, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		o.fail("%s cannot hold this %s. `kubectl explain` gives the field's type and range.",
+			strings.TrimSuffix("spec."+mistyped.Field, "."), mistyped.Value)
+	} else if err != nil {
+		o.fail("The spec cannot be read: %v. Correct that field.", err)
+	}
+	for _, field := range unknown {
+		o.warn("The spec has an %v, which is ignored. Check its spelling.", field)
+	}
+	return spec
+}
+
+func (o *object) selectors(field string, specs []metav1.LabelSelector) Selectors {
+	selectors, err := NewSelectors(specs)
+	if err != nil {
+		o.fail("%s: %v. Correct the selector.", field, err)
+	}
+	return selectors
+}
+
+// bounded gives an optional number, or its default. The bounds repeat our schemas',
+// which neither files nor MetalLB's objects have passed.
+func bounded[N int32 | uint32](o *object, field string, value *N, fallback, least, most N) N {
+	if value == nil {
+		return fallback
+	}
+	if *value < least || *value > most {
+		o.fail("%s is %d. Set it from %d to %d.", field, *value, least, most)
+	}
+	return *value
+}

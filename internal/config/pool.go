@@ -1,0 +1,167 @@
+package config
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"strings"
+
+	"go4.org/netipx"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/lb-controller/lb-controller/api/v1beta1"
+	"github.com/lb-controller/lb-controller/pkg/allocator"
+	"github.com/lb-controller/lb-controller/pkg/ports"
+)
+
+func readPool(o *object) Pool {
+	spec := decode[v1beta1.IPAddressPoolSpec](o)
+	p := Pool{
+		Pool: allocator.Pool{
+			Name:                  o.Name,
+			NodeAddresses:         spec.NodeAddresses != nil,
+			OnRequest:             spec.AutoAssign != nil && !*spec.AutoAssign,
+			AvoidBuggyIPs:         spec.AvoidBuggyIPs,
+			Audience:              readAudience(o, spec.ServiceAllocation),
+			ReservedPorts:         readReservedPorts(o, spec.ReservedPorts),
+			ShareAcrossNamespaces: spec.ShareAcrossNamespaces || o.MetalLB,
+		},
+		Labels: o.source.GetLabels(),
+		Nodes:  spec.NodeAddresses,
+	}
+	switch {
+	case len(spec.Addresses) == 0 && p.Nodes == nil:
+		o.fail("The pool has no addresses. Set addresses or nodeAddresses.")
+	case len(spec.Addresses) > 0 && p.Nodes != nil:
+		o.fail("The pool has both addresses and nodeAddresses. Make two pools of it.")
+	case p.Nodes != nil:
+		p.Nodes.Type = cmp.Or(p.Nodes.Type, corev1.NodeInternalIP)
+		if p.Nodes.Type != corev1.NodeInternalIP && p.Nodes.Type != corev1.NodeExternalIP {
+			o.fail("nodeAddresses.type is %q. Write InternalIP or ExternalIP.", p.Nodes.Type)
+		}
+		o.selectors("nodeAddresses.nodeSelectors", p.Nodes.NodeSelectors)
+	}
+	for _, entry := range spec.Addresses {
+		r := readRange(o, entry)
+		for i, earlier := range p.Ranges {
+			if overlap(r, earlier) {
+				o.fail("addresses: %q overlaps %q. List each address once.", entry, spec.Addresses[i])
+			}
+		}
+		p.Ranges = append(p.Ranges, r)
+	}
+	if spec.AutoPorts != "" {
+		var err error
+		if p.AutoPorts, err = ports.ParseRange(spec.AutoPorts); err != nil {
+			o.fail("autoPorts: %v", err)
+		}
+	}
+	return p
+}
+
+func readAudience(o *object, spec *v1beta1.ServiceAllocation) *allocator.Audience {
+	if spec == nil {
+		return nil
+	}
+	if spec.Priority < 0 {
+		o.fail("serviceAllocation.priority is %d. Use 1 for the first pool to try, and 0 for the last.", spec.Priority)
+	}
+	return &allocator.Audience{
+		Priority:           spec.Priority,
+		Namespaces:         spec.Namespaces,
+		NamespaceSelectors: o.selectors("serviceAllocation.namespaceSelectors", spec.NamespaceSelectors),
+		ServiceSelectors:   o.selectors("serviceAllocation.serviceSelectors", spec.ServiceSelectors),
+	}
+}
+
+func readReservedPorts(o *object, list []string) ports.Set {
+	var spans []ports.Span
+	for _, text := range list {
+		entries, err := ports.Parse(text)
+		if err != nil {
+			o.fail("reservedPorts: %v", err)
+		}
+		for _, entry := range entries {
+			if entry.Auto || strings.Contains(text, "->") {
+				o.fail("reservedPorts: %q maps ports. Write the outside ports alone, such as 25/tcp.", text)
+			}
+			spans = append(spans, entry.Span)
+		}
+	}
+	return ports.NewSet(spans...)
+}
+
+// unroutable are addresses at which no client could reach a Service.
+var unroutable = []struct {
+	prefix netip.Prefix
+	name   string
+}{
+	{netip.MustParsePrefix("0.0.0.0/32"), "the unspecified address"},
+	{netip.MustParsePrefix("127.0.0.0/8"), "loopback addresses"},
+	{netip.MustParsePrefix("224.0.0.0/4"), "multicast addresses"},
+	{netip.MustParsePrefix("255.255.255.255/32"), "the broadcast address"},
+	{netip.MustParsePrefix("::/127"), "the unspecified or the loopback address"},
+	{netip.MustParsePrefix("::ffff:0:0/96"), "IPv4-mapped addresses"},
+	{netip.MustParsePrefix("ff00::/8"), "multicast addresses"},
+}
+
+func readRange(o *object, entry string) allocator.Range {
+	r, ok := parseRange(entry)
+	switch {
+	case strings.Contains(entry, "$") || strings.Contains(entry, "{{"):
+		o.fail("addresses: %q is an unsubstituted variable. Substitute it before applying the file, or write the addresses.", entry)
+	case !ok && strings.Contains(entry, ","):
+		o.fail("addresses: %q holds several entries. Make each a list item of its own.", entry)
+	case !ok:
+		o.fail("addresses: %q is not an address, a CIDR or a range. Write 192.0.2.10, 192.0.2.0/28 or 192.0.2.10-192.0.2.19.", entry)
+	case r.First.Is4() != r.Last.Is4():
+		o.fail("addresses: %q runs from one IP family to the other. Give each family a range of its own.", entry)
+	case r.Last.Less(r.First):
+		o.fail("addresses: %q is reversed: it ends before it starts. Write %s-%s.", entry, r.Last, r.First)
+	}
+	for _, u := range unroutable {
+		if overlap(r, rangeOf(u.prefix)) {
+			o.fail("addresses: %q includes %s. List only addresses that clients can reach.", entry, u.name)
+		}
+	}
+	if prefix, err := netip.ParsePrefix(strings.TrimSpace(entry)); err == nil && prefix != prefix.Masked() {
+		o.warn("addresses: %q has host bits set, and is read as %s. Write that, or a first-last range.", entry, prefix.Masked())
+	}
+	return r
+}
+
+func parseRange(entry string) (allocator.Range, bool) {
+	if prefix, err := netip.ParsePrefix(strings.TrimSpace(entry)); err == nil {
+		return rangeOf(prefix), true
+	}
+	from, to, isRange := strings.Cut(entry, "-")
+	if !isRange {
+		to = from
+	}
+	first, okFirst := parseAddr(from)
+	last, okLast := parseAddr(to)
+	return allocator.Range{First: first, Last: last}, okFirst && okLast
+}
+
+func parseAddr(text string) (netip.Addr, bool) {
+	addr, err := netip.ParseAddr(strings.TrimSpace(text))
+	return addr.Unmap(), err == nil && addr.Zone() == ""
+}
+
+func rangeOf(prefix netip.Prefix) allocator.Range {
+	r := netipx.RangeOfPrefix(prefix)
+	return allocator.Range{First: r.From(), Last: r.To()}
+}
+
+func overlap(a, b allocator.Range) bool { return !a.Last.Less(b.First) && !b.Last.Less(a.First) }
+
+func poolsClash(p, older Pool) string {
+	for _, mine := range p.Ranges {
+		for _, theirs := range older.Ranges {
+			if overlap(mine, theirs) {
+				return fmt.Sprintf("addresses: %s overlaps %s of pool %s, which stays in use. Take the addresses out of one of the two.", mine, theirs, older.Name)
+			}
+		}
+	}
+	return ""
+}

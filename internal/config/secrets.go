@@ -1,0 +1,80 @@
+package config
+
+import (
+	"context"
+	"encoding/base64"
+	"fmt"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/lb-controller/lb-controller/internal/kube"
+)
+
+// secret follows one Secret, so that no other is ever in memory.
+type secret struct {
+	*follower
+	stop context.CancelFunc
+}
+
+// placesOf lists where a peer's Secret is sought. Our account is seldom allowed to read
+// MetalLB's Secrets, so a copy in our own namespace will do.
+func (w *Watcher) placesOf(namespace, name string) []kube.Key {
+	return slices.Compact([]kube.Key{{Namespace: namespace, Name: name}, {Namespace: w.client.Namespace, Name: name}})
+}
+
+// followSecrets follows exactly the Secrets that peers name, and reports whether all are read.
+func (w *Watcher) followSecrets(ctx context.Context, items []*unstructured.Unstructured) bool {
+	named := map[kube.Key]bool{}
+	for _, item := range items {
+		if name, _, _ := unstructured.NestedString(item.Object, "spec", "passwordSecret", "name"); name != "" {
+			for _, key := range w.placesOf(item.GetNamespace(), name) {
+				named[key] = true
+			}
+		}
+	}
+	for key, s := range w.secrets {
+		if !named[key] {
+			s.stop()
+			delete(w.secrets, key)
+		}
+	}
+	synced := true
+	for key := range named {
+		if w.secrets[key] == nil {
+			f := w.newFollower("Secret "+key.String(), key.Namespace, schema.GroupVersionResource{Version: "v1", Resource: "secrets"})
+			f.fields, f.optional = fields.OneTermEqualSelector("metadata.name", key.Name).String(), true
+			ctx, stop := context.WithCancel(ctx)
+			w.secrets[key] = &secret{f, stop}
+			w.running.Go(func() { f.run(ctx) })
+		}
+		_, state := w.secrets[key].snapshot()
+		synced = synced && state.synced
+	}
+	return synced
+}
+
+func (w *Watcher) password(namespace, name string) (string, error) {
+	var forbidden bool
+	for _, key := range w.placesOf(namespace, name) {
+		objects, state := w.secrets[key].snapshot()
+		forbidden = forbidden || state.forbidden
+		for _, object := range objects {
+			encoded, _, _ := unstructured.NestedString(object.Object, "data", "password")
+			password, err := base64.StdEncoding.DecodeString(encoded)
+			if err != nil || len(password) == 0 {
+				return "", fmt.Errorf("the Secret %s has nothing under the key \"password\". Put the password there", key)
+			}
+			return string(password), nil
+		}
+	}
+	switch {
+	case forbidden && namespace != w.client.Namespace:
+		return "", fmt.Errorf("lb-controller may not read the Secret %s/%s. Copy it to namespace %s", namespace, name, w.client.Namespace)
+	case forbidden:
+		return "", fmt.Errorf("lb-controller may not read the Secret %s/%s. Allow its accounts to list and watch it", namespace, name)
+	}
+	return "", fmt.Errorf("there is no Secret %s/%s. Create it, with the key \"password\"", namespace, name)
+}
