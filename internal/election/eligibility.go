@@ -1,0 +1,204 @@
+package election
+
+import (
+	"net/netip"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/lb-controller/lb-controller/internal/config"
+)
+
+// Reason is why nobody announces. Its values are those of the Announced condition.
+type Reason string
+
+// The reasons, in the order in which they are tested.
+const (
+	NoAdvertisement Reason = "NoAdvertisement"
+	NoEndpoints     Reason = "NoEndpoints"
+	NoEligibleNode  Reason = "NoEligibleNode"
+)
+
+// Why is why one node is out.
+type Why int
+
+// What keeps a node out, in the order in which it is tested.
+const (
+	eligible Why = iota
+	NoSpeaker
+	Excluded
+	NetworkUnavailable
+	NotSelected
+	NoLocalEndpoint
+	NoInterface
+	NoPeer
+)
+
+// String completes a sentence that starts with the node's name.
+func (w Why) String() string {
+	return [...]string{
+		eligible:           "is eligible",
+		NoSpeaker:          "has no running speaker",
+		Excluded:           "has the label " + corev1.LabelNodeExcludeBalancers + " (remove it, or run the speakers with --ignore-exclude-lb)",
+		NetworkUnavailable: "has the condition NetworkUnavailable",
+		NotSelected:        "matches no advertisement's nodeSelectors",
+		NoLocalEndpoint:    "has no serving pod, which externalTrafficPolicy Local needs",
+		NoInterface:        "has none of the L2Advertisement's interfaces",
+		NoPeer:             "has no BGPPeer that the advertisement sends to",
+	}[w]
+}
+
+// Exclusion is a node that is out.
+type Exclusion struct {
+	Node string
+	Why  Why
+}
+
+// Result is the outcome of one election.
+type Result struct {
+	// Reason is empty when some node is eligible.
+	Reason Reason
+	// Addresses are those that an advertisement covers and an endpoint serves.
+	Addresses []netip.Addr
+	// Ranked lists the eligible nodes, the winner first.
+	Ranked []string
+	// Out lists the other nodes, in the order given. It is empty when Addresses is.
+	Out []Exclusion
+}
+
+// Winner is the first node in the ranking, or empty.
+func (r Result) Winner() string {
+	if len(r.Ranked) == 0 {
+		return ""
+	}
+	return r.Ranked[0]
+}
+
+// Layer2 elects the node that answers ARP and NDP for a group's addresses.
+func Layer2(group Group, cfg *config.Config, nodes []Node) Result {
+	return elect(group, layer2(cfg.Layer2), nodes)
+}
+
+// BGP ranks the nodes that send routes for a group's addresses. All of them do;
+// when the group has one entry, all but the winner stand by with a worse path.
+func BGP(group Group, cfg *config.Config, nodes []Node) Result {
+	return elect(group, bgp{cfg}, nodes)
+}
+
+// protocol is what differs between layer 2 and BGP. Advertisements go by index.
+type protocol interface {
+	count() int
+	scope(advertisement int) *config.Scope
+	// fit judges a node that the advertisement selects.
+	fit(advertisement int, node *Node, ip netip.Addr) (why Why, onSubnet bool)
+	weight(advertisement int, node *Node) int
+}
+
+// demand is one address of one Service that has endpoints for it, with the
+// advertisements that cover the pair.
+type demand struct {
+	service        *Service
+	ip             netip.Addr
+	advertisements []int
+}
+
+// demandsOf leaves out a Service that cannot be announced, so that it does not take
+// down those that share its address.
+func demandsOf(group Group, p protocol) ([]demand, Reason) {
+	var demands []demand
+	reason := NoAdvertisement
+	for i := range group {
+		service := &group[i]
+		for _, address := range service.Addresses {
+			var covering []int
+			for a := range p.count() {
+				if p.scope(a).Covers(address.Pool, address.PoolLabels, service.Labels) {
+					covering = append(covering, a)
+				}
+			}
+			if len(covering) == 0 {
+				continue
+			}
+			reason = NoEndpoints
+			if slices.ContainsFunc(service.Endpoints, func(e Endpoint) bool { return e.IPv6 == address.IP.Is6() }) {
+				demands = append(demands, demand{service, address.IP, covering})
+			}
+		}
+	}
+	if len(demands) == 0 {
+		return nil, reason
+	}
+	return demands, ""
+}
+
+func elect(group Group, p protocol, nodes []Node) Result {
+	group = group.oldestFirst()
+	demands, reason := demandsOf(group, p)
+	result := Result{Reason: reason}
+	if reason != "" {
+		return result
+	}
+	for _, d := range demands {
+		if !slices.Contains(result.Addresses, d.ip) {
+			result.Addresses = append(result.Addresses, d.ip)
+		}
+	}
+	candidates := make([]candidate, 0, len(nodes))
+	for i := range nodes {
+		if c, why := judge(&nodes[i], demands, p); why == eligible {
+			candidates = append(candidates, c)
+		} else {
+			result.Out = append(result.Out, Exclusion{nodes[i].Name, why})
+		}
+	}
+	if result.Ranked = rank(group, candidates); len(result.Ranked) == 0 {
+		result.Reason = NoEligibleNode
+	}
+	return result
+}
+
+func judge(node *Node, demands []demand, p protocol) (candidate, Why) {
+	c := candidate{name: node.Name}
+	_, labelled := node.Labels[corev1.LabelNodeExcludeBalancers]
+	switch {
+	case !node.Live:
+		return c, NoSpeaker
+	case labelled && !node.IgnoresExcludeLabel:
+		return c, Excluded
+	case node.NetworkUnavailable:
+		return c, NetworkUnavailable
+	}
+	// An advertisement weighs once, however many Services and families it covers.
+	weighed := make([]int, 0, 8)
+	for _, d := range demands {
+		best, near := NotSelected, false
+		for _, a := range d.advertisements {
+			if !p.scope(a).Nodes.Matches(node.Labels) {
+				continue
+			}
+			why, onSubnet := p.fit(a, node, d.ip)
+			if best != eligible {
+				best = why
+			}
+			near = near || onSubnet
+			if !slices.Contains(weighed, a) {
+				weighed = append(weighed, a)
+				c.weight += p.weight(a, node)
+			}
+		}
+		if best != NotSelected && d.service.Local && !d.servedOn(node.Name) {
+			return c, NoLocalEndpoint
+		}
+		if best != eligible {
+			return c, best
+		}
+		if !near {
+			c.offSubnet++
+		}
+	}
+	return c, eligible
+}
+
+func (d demand) servedOn(node string) bool {
+	return slices.ContainsFunc(d.service.Endpoints, func(e Endpoint) bool { return e.Node == node && e.IPv6 == d.ip.Is6() })
+}

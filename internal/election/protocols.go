@@ -1,0 +1,114 @@
+package election
+
+import (
+	"net/netip"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/lb-controller/lb-controller/internal/config"
+)
+
+type layer2 []config.Layer2Advertisement
+
+func (l layer2) count() int                { return len(l) }
+func (l layer2) scope(a int) *config.Scope { return &l[a].Scope }
+
+func (l layer2) fit(a int, node *Node, ip netip.Addr) (Why, bool) {
+	listed, why := l[a].Interfaces, NoInterface
+	if len(listed) == 0 {
+		why = eligible
+	}
+	for _, link := range node.Interfaces {
+		if len(listed) > 0 && !slices.Contains(listed, link.Name) {
+			continue
+		}
+		why = eligible
+		if slices.ContainsFunc(link.Subnets, func(subnet netip.Prefix) bool { return subnet.Contains(ip) }) {
+			return eligible, true
+		}
+	}
+	return why, false
+}
+
+func (l layer2) weight(a int, node *Node) int {
+	sum := 0
+	for _, preference := range l[a].Preferred {
+		if preference.Nodes.Matches(labels.Set(node.Labels)) {
+			sum += preference.Weight
+		}
+	}
+	return sum
+}
+
+type bgp struct{ cfg *config.Config }
+
+func (b bgp) count() int                { return len(b.cfg.BGP) }
+func (b bgp) scope(a int) *config.Scope { return &b.cfg.BGP[a].Scope }
+func (b bgp) weight(int, *Node) int     { return 0 }
+
+func (b bgp) fit(a int, node *Node, ip netip.Addr) (Why, bool) {
+	for i := range b.cfg.Peers {
+		if sendsTo(&b.cfg.BGP[a], &b.cfg.Peers[i], node.Labels, ip) {
+			return eligible, true
+		}
+	}
+	return NoPeer, false
+}
+
+// sendsTo reports whether a node sends an advertisement's route for ip to a peer.
+func sendsTo(advertisement *config.BGPAdvertisement, peer *config.Peer, nodeLabels map[string]string, ip netip.Addr) bool {
+	return (ip.Is4() && peer.IPv4 || ip.Is6() && peer.IPv6) &&
+		(len(advertisement.Peers) == 0 || slices.Contains(advertisement.Peers, peer.Name)) &&
+		peer.Nodes.Matches(nodeLabels)
+}
+
+// applying lists the advertisements that have a node announce ip.
+func applying(group Group, p protocol, nodeLabels map[string]string, ip netip.Addr) []int {
+	var found []int
+	demands, _ := demandsOf(group, p)
+	for _, d := range demands {
+		for _, a := range d.advertisements {
+			if d.ip == ip && p.scope(a).Nodes.Matches(nodeLabels) {
+				found = append(found, a)
+			}
+		}
+	}
+	slices.Sort(found)
+	return slices.Compact(found)
+}
+
+// Interfaces names the interfaces on which a node answers for ip. Nil means all.
+func Interfaces(group Group, cfg *config.Config, nodeLabels map[string]string, ip netip.Addr) []string {
+	var names []string
+	for _, a := range applying(group, layer2(cfg.Layer2), nodeLabels, ip) {
+		if len(cfg.Layer2[a].Interfaces) == 0 {
+			return nil
+		}
+		names = append(names, cfg.Layer2[a].Interfaces...)
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// Advertisements lists the BGP advertisements under which a node sends ip.
+func Advertisements(group Group, cfg *config.Config, nodeLabels map[string]string, ip netip.Addr) []*config.BGPAdvertisement {
+	var found []*config.BGPAdvertisement
+	for _, a := range applying(group, bgp{cfg}, nodeLabels, ip) {
+		found = append(found, &cfg.BGP[a])
+	}
+	return found
+}
+
+// Peers names the BGP peers to which a node sends ip, in the configuration's order.
+func Peers(group Group, cfg *config.Config, nodeLabels map[string]string, ip netip.Addr) []string {
+	var names []string
+	advertisements := Advertisements(group, cfg, nodeLabels, ip)
+	for i := range cfg.Peers {
+		peer := &cfg.Peers[i]
+		if slices.ContainsFunc(advertisements, func(a *config.BGPAdvertisement) bool { return sendsTo(a, peer, nodeLabels, ip) }) {
+			names = append(names, peer.Name)
+		}
+	}
+	return names
+}
