@@ -1,0 +1,129 @@
+package layer2
+
+import (
+	"errors"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/mdlayher/packet"
+	"golang.org/x/sys/unix"
+)
+
+const (
+	maxPacket = 1500
+	// defenceGap keeps two claimants from answering each other in a storm.
+	defenceGap = time.Second
+	// A rival is reported once it has outlasted any hand-over, until it has been quiet for a while.
+	rivalGrace, rivalMemory = 3 * time.Second, 15 * time.Second
+)
+
+// Rival is another host that keeps claiming one of this node's addresses.
+type Rival struct {
+	IP  netip.Addr
+	MAC MAC
+}
+
+type dispute struct {
+	mac                   MAC
+	first, last, defended time.Time
+}
+
+// serve answers one socket until it is closed.
+func (r *Responder) serve(p *port, conn *packet.Conn, protocol string, parse func([]byte, MAC) (heard, bool)) {
+	buffer := make([]byte, maxPacket)
+	for {
+		n, from, err := conn.ReadFrom(buffer)
+		if errors.Is(err, unix.ENETDOWN) {
+			continue // Said once each time that the interface goes down.
+		}
+		if err != nil {
+			return
+		}
+		var source MAC
+		if address, ok := from.(*packet.Addr); ok {
+			copy(source[:], address.HardwareAddr)
+		}
+		h, ok := parse(buffer[:n], source)
+		if !ok {
+			r.metrics.dropped.WithLabelValues(protocol, dropMalformed).Inc()
+			continue
+		}
+		if r.isDisputed(p, h, time.Now()) {
+			r.announce([]netip.Addr{h.claimed}, false)
+		}
+		if !h.asked.IsValid() {
+			continue
+		}
+		if dropped := r.reply(p, h); dropped != "" {
+			r.metrics.dropped.WithLabelValues(protocol, dropped).Inc()
+		} else {
+			r.metrics.answers.WithLabelValues(protocol).Inc()
+		}
+	}
+}
+
+// reply answers a question, or says why not.
+func (r *Responder) reply(p *port, question heard) (dropped string) {
+	r.mu.Lock()
+	claim, claimed := r.claims[question.asked]
+	claimed = claimed && !r.paused
+	r.mu.Unlock()
+	if !claimed {
+		return dropNotOurs
+	}
+	mac, ok := claim.macOn(p)
+	if !ok {
+		return dropOtherInterface
+	}
+	if p.send(question.asked, answer(question, mac)) != nil {
+		return dropSendFailed
+	}
+	return ""
+}
+
+// isDisputed notes a rival's claim, and reports whether to contradict it at once.
+// The last word must be the winner's, so a claim that comes too soon is contradicted later.
+func (r *Responder) isDisputed(p *port, h heard, now time.Time) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	claim, claimed := r.claims[h.claimed]
+	if !claimed || claim.For != nil || r.paused || !claim.covers(p) || slices.ContainsFunc(r.ports, func(own *port) bool { return own.MAC == h.mac }) {
+		return false
+	}
+	r.metrics.conflicts.Inc()
+	d := r.disputes[h.claimed]
+	if d == nil || now.Sub(d.last) > rivalMemory {
+		d = &dispute{first: now}
+		r.disputes[h.claimed] = d
+	}
+	if now.Sub(d.first) > rivalGrace && d.last.Sub(d.first) <= rivalGrace {
+		signal(r.wake)
+	}
+	d.mac, d.last = h.mac, now
+	if now.Sub(d.defended) >= defenceGap {
+		d.defended = now
+		return true
+	}
+	if _, bursting := r.bursts[h.claimed]; !bursting {
+		r.bursts[h.claimed] = burst{next: d.defended.Add(defenceGap), sent: len(burstGaps) - 1}
+		signal(r.burstBegan)
+	}
+	return false
+}
+
+// Rivals lists the hosts that keep claiming this node's addresses, sorted by address.
+func (r *Responder) Rivals() []Rival {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	var rivals []Rival
+	for ip, d := range r.disputes {
+		if time.Since(d.last) > rivalMemory {
+			delete(r.disputes, ip)
+		} else if d.last.Sub(d.first) > rivalGrace {
+			rivals = append(rivals, Rival{ip, d.mac})
+		}
+	}
+	slices.SortFunc(rivals, func(a, b Rival) int { return a.IP.Compare(b.IP) })
+	return rivals
+}

@@ -1,0 +1,123 @@
+package layer2
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/vishvananda/netlink"
+	"go4.org/netipx"
+	"golang.org/x/sys/unix"
+)
+
+// Link is an interface on which a node answers.
+type Link struct {
+	Name    string
+	MAC     MAC
+	Subnets []netip.Prefix
+}
+
+// Equal reports whether two links are alike.
+func (l Link) Equal(other Link) bool {
+	return l.Name == other.Name && l.MAC == other.MAC && slices.Equal(l.Subnets, other.Subnets)
+}
+
+// device is an Ethernet interface that is up and has a carrier.
+type device struct {
+	Link
+	index     int
+	veth      bool
+	addresses []netip.Addr
+}
+
+func (d device) equal(other device) bool {
+	return d.Equal(other.Link) && d.index == other.index && slices.Equal(d.addresses, other.addresses)
+}
+
+// containerPlumbing matches the interfaces that CNIs, proxies and hypervisors make.
+var containerPlumbing = regexp.MustCompile(
+	`^(docker|cbr|dummy|virbr|lxc|veth|cali|tunl|flannel|kube-|cni|nodelocaldns|cilium_|vxlan|genev|antrea-|weave|ovn-k8s)`)
+
+// facesLAN guesses whether a device leads anywhere but to pods.
+func (d device) facesLAN() bool {
+	return !containerPlumbing.MatchString(d.Name) && (!d.veth || len(d.Subnets) > 0)
+}
+
+// scanDevices lists the devices, sorted by name.
+func scanDevices() ([]device, error) {
+	links, err := netlink.LinkList()
+	if err != nil {
+		return nil, fmt.Errorf("listing interfaces: %w", err)
+	}
+	addresses, err := netlink.AddrList(nil, netlink.FAMILY_ALL)
+	if err != nil {
+		return nil, fmt.Errorf("listing addresses: %w", err)
+	}
+	byIndex := map[int][]netlink.Addr{}
+	for _, address := range addresses {
+		byIndex[address.LinkIndex] = append(byIndex[address.LinkIndex], address)
+	}
+	var devices []device
+	for _, link := range links {
+		attrs := link.Attrs()
+		const wanted = unix.IFF_UP | unix.IFF_LOWER_UP
+		if attrs.RawFlags&(wanted|unix.IFF_NOARP|unix.IFF_LOOPBACK) != wanted || attrs.MasterIndex != 0 || len(attrs.HardwareAddr) != len(MAC{}) {
+			continue
+		}
+		d := device{Link: Link{Name: attrs.Name, MAC: MAC(attrs.HardwareAddr)}, index: attrs.Index, veth: link.Type() == "veth"}
+		for _, address := range byIndex[attrs.Index] {
+			d.add(address.IPNet)
+		}
+		slices.SortFunc(d.Subnets, netipx.ComparePrefix)
+		d.Subnets = slices.Compact(d.Subnets)
+		devices = append(devices, d)
+	}
+	slices.SortFunc(devices, func(a, b device) int { return strings.Compare(a.Name, b.Name) })
+	return devices, nil
+}
+
+func (d *device) add(address *net.IPNet) {
+	prefix, ok := netipx.FromStdIPNet(address)
+	if !ok || !prefix.Addr().IsGlobalUnicast() {
+		return
+	}
+	d.addresses = append(d.addresses, prefix.Addr())
+	if !prefix.IsSingleIP() {
+		d.Subnets = append(d.Subnets, prefix.Masked())
+	}
+}
+
+// watchDevices signals changed whenever the kernel speaks of a link or an address.
+// What it says does not matter, so a lost message does not either.
+func watchDevices(ctx context.Context, changed chan<- struct{}) error {
+	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, unix.NETLINK_ROUTE)
+	if err != nil {
+		return err
+	}
+	socket := os.NewFile(uintptr(fd), "rtnetlink")
+	defer socket.Close()
+	groups := uint32(unix.RTMGRP_LINK | unix.RTMGRP_IPV4_IFADDR | unix.RTMGRP_IPV6_IFADDR)
+	if err := unix.Bind(fd, &unix.SockaddrNetlink{Family: unix.AF_NETLINK, Groups: groups}); err != nil {
+		return err
+	}
+	defer context.AfterFunc(ctx, func() { _ = socket.Close() })()
+	for discard := make([]byte, 1); ; {
+		signal(changed)
+		if _, err := socket.Read(discard); err != nil && !errors.Is(err, unix.ENOBUFS) {
+			return err
+		}
+	}
+}
+
+func signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}

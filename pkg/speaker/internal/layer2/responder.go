@@ -1,0 +1,304 @@
+// Package layer2 answers ARP and NDP in user space, for addresses that are on no interface.
+package layer2
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/sys/unix"
+)
+
+const (
+	rescanInterval = 10 * time.Second
+	maxLinks       = 64
+)
+
+// Claim says how to answer for an address.
+type Claim struct {
+	// Interfaces names where to answer. Nil means on every link.
+	Interfaces []string
+	// For, when set, is the links of another node, which holds the address but cannot
+	// speak just now. Answers then point to that node, and nothing is announced.
+	For []Link
+}
+
+// Options configure a Responder.
+type Options struct {
+	Log        *slog.Logger
+	Registerer prometheus.Registerer
+	// Wake is signalled, without blocking, when Refresh or Faults may have news.
+	Wake chan<- struct{}
+}
+
+// Responder answers for the addresses that it is given. Run has a goroutine of its
+// own; every other method belongs to one other goroutine.
+type Responder struct {
+	log     *slog.Logger
+	wake    chan<- struct{}
+	metrics metrics
+	open    func(device) (*port, error)
+	// slowRepeat refreshes switches and neighbours that would forget an idle address.
+	slowRepeat time.Duration
+	burstBegan chan struct{}
+
+	// Only the caller's goroutine touches these.
+	chosen    []device
+	failures  map[string]error
+	retryAt   time.Time
+	fresh     []netip.Addr
+	regroup   []netip.Addr
+	named     []string
+	addresses []netip.Addr
+
+	mu       sync.Mutex
+	devices  []device
+	scanned  bool
+	stale    bool
+	ports    []*port // replaced, never edited
+	claims   map[netip.Addr]Claim
+	paused   bool
+	bursts   map[netip.Addr]burst
+	disputes map[netip.Addr]*dispute
+}
+
+// New makes a Responder that answers for nothing.
+func New(options Options) *Responder {
+	return &Responder{
+		log: options.Log, wake: options.Wake, metrics: newMetrics(options.Registerer), open: openPort,
+		slowRepeat: 30 * time.Second, burstBegan: make(chan struct{}, 1), failures: map[string]error{},
+		claims: map[netip.Addr]Claim{}, bursts: map[netip.Addr]burst{}, disputes: map[netip.Addr]*dispute{},
+	}
+}
+
+// Run follows the node's interfaces and repeats announcements until ctx ends.
+func (r *Responder) Run(ctx context.Context) {
+	go r.repeat(ctx)
+	changed := make(chan struct{}, 1)
+	go func() {
+		if err := watchDevices(ctx, changed); ctx.Err() == nil {
+			r.log.Warn("cannot watch interfaces, so changes are noticed late", "error", err)
+			signal(changed)
+		}
+	}()
+	for wait := rescanInterval; ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-changed:
+		case <-time.After(wait):
+		}
+		devices, err := scanDevices()
+		if err != nil {
+			// A dump fails when an interface changes during it.
+			r.log.Debug("scanning interfaces", "error", err)
+			wait = 100 * time.Millisecond
+			continue
+		}
+		wait = rescanInterval
+		r.mu.Lock()
+		r.devices, r.scanned, r.stale = devices, true, true
+		r.mu.Unlock()
+		signal(r.wake)
+	}
+}
+
+// Close stops all answers.
+func (r *Responder) Close() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, p := range r.ports {
+		p.close()
+	}
+	r.ports = nil
+}
+
+// Include adds interfaces that would be passed over as container plumbing: those
+// with one of the names, or one of the addresses. It takes effect at the next Refresh.
+func (r *Responder) Include(names []string, addresses []netip.Addr) {
+	r.named, r.addresses = names, addresses
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.stale = true
+}
+
+// Refresh follows the interfaces that came, went or changed, and reports whether Links
+// did. The next Flush announces every address anew.
+func (r *Responder) Refresh() bool {
+	r.mu.Lock()
+	devices, stale, old := r.devices, r.stale, r.ports
+	r.stale = false
+	r.mu.Unlock()
+	if !stale {
+		return false
+	}
+	var chosen []device
+	for _, d := range devices {
+		isNode := slices.ContainsFunc(d.addresses, func(ip netip.Addr) bool { return slices.Contains(r.addresses, ip) })
+		if len(chosen) < maxLinks && (d.facesLAN() || isNode || slices.Contains(r.named, d.Name)) {
+			chosen = append(chosen, d)
+		}
+	}
+	if slices.EqualFunc(chosen, r.chosen, device.equal) && (len(r.failures) == 0 || time.Now().Before(r.retryAt)) {
+		return false
+	}
+	r.chosen, r.retryAt = chosen, time.Now().Add(rescanInterval/2)
+	clear(r.failures)
+	ports := r.reopen(old)
+	r.mu.Lock()
+	r.ports = ports
+	r.mu.Unlock()
+	for _, p := range old {
+		if !slices.Contains(ports, p) {
+			p.close()
+		}
+	}
+	for ip := range r.claims {
+		r.regroupLater(ip)
+	}
+	if slices.Equal(ports, old) {
+		return false
+	}
+	r.AnnounceAll()
+	return true
+}
+
+// reopen returns a port for each chosen device that can have one.
+func (r *Responder) reopen(old []*port) []*port {
+	var ports []*port
+	for _, d := range r.chosen {
+		if i := slices.IndexFunc(old, func(p *port) bool { return p.index == d.index && p.Equal(d.Link) }); i >= 0 {
+			ports = append(ports, old[i])
+			continue
+		}
+		p, err := r.open(d)
+		if err != nil {
+			r.failures[d.Name] = fmt.Errorf("cannot answer ARP and NDP on %s: %w", d.Name, err)
+			continue
+		}
+		go r.serve(p, p.arp, "arp", parseARP)
+		go r.serve(p, p.ndp, "ndp", parseNDP)
+		ports = append(ports, p)
+	}
+	return ports
+}
+
+// Scanned reports whether the interfaces have been read, so that Refresh sees them.
+func (r *Responder) Scanned() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.scanned
+}
+
+// Links lists the interfaces that can answer, sorted by name.
+func (r *Responder) Links() []Link {
+	var links []Link
+	for _, p := range r.ports {
+		links = append(links, p.Link)
+	}
+	return links
+}
+
+// Failures has one error for each interface that cannot answer, sorted by its name.
+func (r *Responder) Failures() []error {
+	var failures []error
+	for _, name := range slices.Sorted(maps.Keys(r.failures)) {
+		failures = append(failures, r.failures[name])
+	}
+	return failures
+}
+
+// Set starts answering for ip, or changes how. The next Flush announces it if it is news.
+func (r *Responder) Set(ip netip.Addr, claim Claim) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	old, had := r.claims[ip]
+	r.claims[ip] = claim
+	if !had || (old.For == nil) != (claim.For == nil) || !slices.Equal(old.Interfaces, claim.Interfaces) {
+		r.fresh = append(r.fresh, ip)
+		r.regroupLater(ip)
+	}
+}
+
+// Remove stops answering for ip.
+func (r *Responder) Remove(ip netip.Addr) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if _, had := r.claims[ip]; had {
+		delete(r.claims, ip)
+		delete(r.disputes, ip)
+		r.regroupLater(ip)
+	}
+}
+
+// Answers reports whether this node, on some link, answers for ip as its own.
+func (r *Responder) Answers(ip netip.Addr) bool {
+	claim, ok := r.claims[ip]
+	return ok && claim.For == nil && slices.ContainsFunc(r.ports, claim.covers)
+}
+
+// Pause silences the Responder, which keeps its claims. The first Flush after the
+// pause announces them all.
+func (r *Responder) Pause(paused bool) {
+	if paused == r.paused {
+		return
+	}
+	r.mu.Lock()
+	r.paused = paused
+	r.mu.Unlock()
+	r.AnnounceAll()
+}
+
+// AnnounceAll has the next Flush announce every address, as neighbours may have been misled.
+func (r *Responder) AnnounceAll() { r.fresh = slices.AppendSeq(r.fresh[:0], maps.Keys(r.claims)) }
+
+// Flush returns once the first announcement of each new address has been sent.
+func (r *Responder) Flush() {
+	r.announce(r.fresh, false)
+	r.startBursts(r.fresh)
+	// Joining is slow, and the announcements matter more.
+	for _, ip := range r.regroup {
+		claim, claimed := r.claims[ip]
+		for _, p := range r.ports {
+			if !claimed || !claim.covers(p) {
+				p.groups.leave(ip)
+			} else if err := p.groups.join(ip); err != nil && !errors.Is(err, unix.EAFNOSUPPORT) && !errors.Is(err, unix.EINVAL) {
+				// Those two mean that the node or the interface has no IPv6.
+				r.failures[p.Name] = fmt.Errorf("cannot listen for IPv6 solicitations on %s: %w", p.Name, err)
+			}
+		}
+	}
+	r.fresh, r.regroup = nil, nil
+}
+
+func (r *Responder) regroupLater(ip netip.Addr) {
+	if ip.Is6() {
+		r.regroup = append(r.regroup, ip)
+	}
+}
+
+func (c Claim) covers(p *port) bool {
+	return c.Interfaces == nil || slices.Contains(c.Interfaces, p.Name)
+}
+
+// macOn gives the MAC to hand out on a port. Another node's link is taken to be on
+// the same wire if it shares a subnet, or else if neither has one and the names agree.
+func (c Claim) macOn(p *port) (MAC, bool) {
+	if c.For == nil {
+		return p.MAC, c.covers(p)
+	}
+	for _, link := range c.For {
+		shared := slices.ContainsFunc(link.Subnets, func(subnet netip.Prefix) bool { return slices.Contains(p.Subnets, subnet) })
+		if shared || len(link.Subnets)+len(p.Subnets) == 0 && link.Name == p.Name {
+			return link.MAC, true
+		}
+	}
+	return MAC{}, false
+}
