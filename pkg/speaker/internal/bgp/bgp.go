@@ -1,0 +1,202 @@
+// Package bgp keeps a node's BGP sessions, and sends routes on them. It only connects: it listens
+// on nothing, and what a router sends is neither installed nor passed on.
+//
+// Each peer has a goroutine and a GoBGP server of its own. So peers may differ in AS number, router
+// ID and routes, and one that is edited or slow disturbs no other. No other package imports GoBGP.
+package bgp
+
+import (
+	"context"
+	"log/slog"
+	"maps"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/lb-controller/lb-controller/api/v1beta1"
+	"github.com/lb-controller/lb-controller/internal/config"
+	"github.com/lb-controller/lb-controller/internal/kube"
+	"github.com/lb-controller/lb-controller/pkg/speaker/internal/bfd"
+)
+
+const (
+	defaultRestartTime = time.Minute
+	// startLimit is how long a new speaker waits for a session before it calls the routes lost.
+	startLimit = 10 * time.Second
+)
+
+// Options are the settings that last as long as the process.
+type Options struct {
+	// Node is the node's name, the last resort for a router ID.
+	Node       string
+	Log        *slog.Logger
+	Registerer prometheus.Registerer
+	// RestartTime is how long graceful restart has a router keep our routes. A minute by default.
+	RestartTime time.Duration
+}
+
+// Attributes are what a route says besides its prefix and next hop.
+type Attributes struct {
+	// LocalPref reaches iBGP peers only.
+	LocalPref uint32
+	// Prepend is how many extra times eBGP peers see our AS in the path.
+	Prepend int
+	// MED is left out when 0.
+	MED              uint32
+	Communities      []uint32
+	LargeCommunities [][3]uint32
+}
+
+func (a *Attributes) equal(b *Attributes) bool {
+	return a.LocalPref == b.LocalPref && a.Prepend == b.Prepend && a.MED == b.MED &&
+		slices.Equal(a.Communities, b.Communities) && slices.Equal(a.LargeCommunities, b.LargeCommunities)
+}
+
+// Routes are changes to one peer's routes. Nil attributes withdraw the prefix.
+type Routes map[netip.Prefix]*Attributes
+
+// Update is a batch of changes. It is not to be changed after Apply.
+type Update struct {
+	// Peers are all the node's peers. One that is new starts with no routes.
+	Peers []config.Peer
+	// NodeAddresses are next hops of last resort, for a family that a session's interface lacks.
+	NodeAddresses []netip.Addr
+	// Routes holds the changes, by peer name.
+	Routes map[string]Routes
+}
+
+// Speaker is a node's sessions. Its methods are safe for concurrent use, and none waits for a peer.
+type Speaker struct {
+	options Options
+	bfd     *bfd.Server
+	servers serverPool
+	wake    kube.Wake
+	added   kube.Wake
+
+	// mu guards what follows, and the shared part of every session.
+	mu        sync.Mutex
+	sessions  map[string]*session
+	unstarted []*session
+	changed   map[netip.Prefix]struct{}
+	applied   bool
+}
+
+// New makes a Speaker with no peers.
+func New(options Options) *Speaker {
+	if options.RestartTime == 0 {
+		options.RestartTime = defaultRestartTime
+	}
+	s := &Speaker{
+		options:  options,
+		bfd:      bfd.New(options.Registerer),
+		wake:     kube.NewWake(),
+		added:    kube.NewWake(),
+		sessions: map[string]*session{},
+		changed:  map[netip.Prefix]struct{}{},
+	}
+	options.Registerer.MustRegister(collector{s})
+	return s
+}
+
+// Run keeps the sessions until ctx ends. It then leaves as a speaker that will be back: with BFD
+// AdminDown, and without a Cease, which would cancel graceful restart.
+func (s *Speaker) Run(ctx context.Context) {
+	var running sync.WaitGroup
+	defer running.Wait()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-s.added:
+		}
+		s.mu.Lock()
+		for _, session := range s.unstarted {
+			running.Go(func() { newWorker(session).run(ctx) })
+		}
+		s.unstarted = nil
+		s.mu.Unlock()
+	}
+}
+
+// Apply takes a batch. A new peer's routes must come in the batch that adds it: they are loaded
+// before it connects, so that a router which kept them over a restart sees none go missing.
+func (s *Speaker) Apply(update Update) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, peer := range update.Peers {
+		current := s.sessions[peer.Name]
+		if current == nil {
+			current = newSession(s, peer.Name, !s.applied)
+			s.sessions[peer.Name] = current
+			s.unstarted = append(s.unstarted, current)
+			s.added.Signal()
+			s.wake.Signal()
+		}
+		current.want(settingsOf(peer, update.NodeAddresses), update.Routes[peer.Name])
+	}
+	for name, current := range s.sessions {
+		if !slices.ContainsFunc(update.Peers, func(p config.Peer) bool { return p.Name == name }) {
+			delete(s.sessions, name)
+			current.remove()
+		}
+	}
+	if !s.applied {
+		s.applied = true
+		s.wake.Signal()
+	}
+}
+
+// Wake fires when Changed, Sessions or Starting may have something new.
+func (s *Speaker) Wake() <-chan struct{} { return s.wake }
+
+// Changed returns the prefixes for which Out may have changed since the last call.
+func (s *Speaker) Changed() []netip.Prefix {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.changed) == 0 {
+		return nil
+	}
+	changed := slices.Collect(maps.Keys(s.changed))
+	s.changed = map[netip.Prefix]struct{}{}
+	return changed
+}
+
+// Out reports whether some router has the prefix: it was sent on a session that is still
+// established, and the router's TCP has acknowledged it.
+func (s *Speaker) Out(prefix netip.Prefix) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, session := range s.sessions {
+		if _, out := session.out[prefix]; out {
+			return true
+		}
+	}
+	return false
+}
+
+// Sessions describes the sessions, by peer name.
+func (s *Speaker) Sessions() []v1beta1.Session {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var sessions []v1beta1.Session
+	for _, name := range slices.Sorted(maps.Keys(s.sessions)) {
+		sessions = append(sessions, s.sessions[name].status)
+	}
+	return sessions
+}
+
+// Starting is true until the first batch's sessions have their routes out, or have had ten seconds
+// to. Until then a route that is not out may be one that the router keeps from before a restart.
+func (s *Speaker) Starting() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, session := range s.sessions {
+		if session.starting {
+			return true
+		}
+	}
+	return !s.applied
+}

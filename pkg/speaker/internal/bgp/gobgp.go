@@ -1,0 +1,246 @@
+package bgp
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	api "github.com/osrg/gobgp/v3/api"
+	"github.com/osrg/gobgp/v3/pkg/apiutil"
+	wire "github.com/osrg/gobgp/v3/pkg/packet/bgp"
+	gobgp "github.com/osrg/gobgp/v3/pkg/server"
+)
+
+var (
+	ipv4Unicast = &api.Family{Afi: api.Family_AFI_IP, Safi: api.Family_SAFI_UNICAST}
+	ipv6Unicast = &api.Family{Afi: api.Family_AFI_IP6, Safi: api.Family_SAFI_UNICAST}
+)
+
+// globals guards GoBGP's package variables, which each server writes when it starts.
+var globals sync.RWMutex
+
+// server is a GoBGP server with one neighbour at most.
+type server struct {
+	*gobgp.BgpServer
+	events   *events
+	localASN uint32
+	internal bool
+	// remote is the neighbour's address, while there is one.
+	remote netip.Addr
+}
+
+// serverPool keeps stopped servers for reuse, since GoBGP has no way to end a server's goroutine.
+type serverPool struct {
+	mu   sync.Mutex
+	idle []*server
+}
+
+func (p *serverPool) get() *server {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if last := len(p.idle) - 1; last >= 0 {
+		s := p.idle[last]
+		p.idle = p.idle[:last]
+		return s
+	}
+	s := &server{events: &events{}}
+	s.BgpServer = gobgp.NewBgpServer(gobgp.LoggerOption(s.events))
+	go s.Serve()
+	return s
+}
+
+func (p *serverPool) put(s *server) {
+	s.stop()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.idle = append(p.idle, s)
+}
+
+// start leaves the server with no routes and no neighbour.
+func (s *server) start(n neighbor, routerID netip.Addr) error {
+	s.stop()
+	globals.Lock()
+	defer globals.Unlock()
+	ctx := context.Background()
+	s.localASN, s.internal = n.localASN, n.localASN == n.peerASN
+	const noListener = -1 // 0 would mean 179.
+	err := s.StartBgp(ctx, &api.StartBgpRequest{Global: &api.Global{
+		Asn: n.localASN, RouterId: routerID.String(), ListenPort: noListener,
+		Families: []uint32{0, 1}, // IPv4 and IPv6 unicast.
+	}})
+	if err != nil {
+		return err
+	}
+	// A route from the router could otherwise beat ours, and so withdraw it. Our own pass the same policy.
+	onlyOurs := &api.Policy{Name: "only-ours", Statements: []*api.Statement{{
+		Name:       "accept-local",
+		Conditions: &api.Conditions{RouteType: api.Conditions_ROUTE_TYPE_LOCAL},
+		Actions:    &api.Actions{RouteAction: api.RouteAction_ACCEPT},
+	}}}
+	if err := s.AddPolicy(ctx, &api.AddPolicyRequest{Policy: onlyOurs}); err != nil {
+		return err
+	}
+	return s.SetPolicyAssignment(ctx, &api.SetPolicyAssignmentRequest{Assignment: &api.PolicyAssignment{
+		Name: "global", Direction: api.PolicyDirection_IMPORT,
+		Policies: []*api.Policy{{Name: onlyOurs.Name}}, DefaultAction: api.RouteAction_REJECT,
+	}})
+}
+
+func (s *server) stop() {
+	s.disconnect()
+	globals.RLock()
+	defer globals.RUnlock()
+	// Both fail only on a server that is stopped already.
+	_ = s.DeletePath(context.Background(), &api.DeletePathRequest{})
+	_ = s.StopBgp(context.Background(), &api.StopBgpRequest{})
+}
+
+// connect adds the neighbour. GoBGP dials it one to two seconds later, and until it answers.
+func (s *server) connect(n neighbor, p path, restartTime time.Duration) error {
+	// GoBGP takes a hold time of 0 for "not set". The longest leaves the choice to the router.
+	hold := uint64(math.MaxUint16)
+	if n.hold != 0 {
+		hold = min(seconds(n.hold), hold)
+	}
+	peer := &api.Peer{
+		Conf:         &api.PeerConf{NeighborAddress: p.remote.String(), PeerAsn: n.peerASN, AuthPassword: n.password},
+		Transport:    &api.Transport{LocalAddress: p.local.String(), RemotePort: uint32(n.port)},
+		EbgpMultihop: &api.EbgpMultihop{Enabled: n.multiHop},
+		Timers: &api.Timers{Config: &api.TimersConfig{
+			ConnectRetry: max(seconds(n.connect), 1), HoldTime: hold, KeepaliveInterval: seconds(n.keepalive),
+		}},
+		GracefulRestart: &api.GracefulRestart{
+			Enabled: n.gracefulRestart,
+			// The field has 12 bits.
+			RestartTime: uint32(min(seconds(restartTime), 1<<12-1)),
+			// This says that forwarding was kept, which holds for every connection: the rules are in the
+			// kernel. It also has GoBGP wait for the router's routes, of which we need none.
+			LocalRestarting: n.gracefulRestart,
+			DeferralTime:    1,
+		},
+	}
+	for _, f := range []struct {
+		family  *api.Family
+		carried bool
+	}{{ipv4Unicast, n.ipv4}, {ipv6Unicast, n.ipv6}} {
+		if f.carried {
+			peer.AfiSafis = append(peer.AfiSafis, &api.AfiSafi{
+				Config:            &api.AfiSafiConfig{Family: f.family, Enabled: true},
+				MpGracefulRestart: &api.MpGracefulRestart{Config: &api.MpGracefulRestartConfig{Enabled: n.gracefulRestart}},
+			})
+		}
+	}
+	if err := s.AddPeer(context.Background(), &api.AddPeerRequest{Peer: peer}); err != nil {
+		return err
+	}
+	s.remote = p.remote
+	return nil
+}
+
+func seconds(d time.Duration) uint64 { return uint64((d + time.Second - 1) / time.Second) }
+
+// disconnect removes the neighbour, with a Cease if the session is established.
+func (s *server) disconnect() {
+	if !s.remote.IsValid() {
+		return
+	}
+	globals.RLock()
+	defer globals.RUnlock()
+	_ = s.DeletePeer(context.Background(), &api.DeletePeerRequest{Address: s.remote.String()}) // It fails only if there is none.
+	s.remote = netip.Addr{}
+}
+
+// negotiated is what an established session turned out to be.
+type negotiated struct {
+	// deferring is true while GoBGP holds our routes back.
+	deferring       bool
+	ipv4, ipv6      bool
+	extendedNextHop bool
+}
+
+func (s *server) negotiated() (result negotiated) {
+	_ = s.ListPeer(context.Background(), &api.ListPeerRequest{}, func(p *api.Peer) { // It has no way to fail.
+		result.deferring = p.GetGracefulRestart().GetLocalRestarting()
+		capabilities, _ := apiutil.UnmarshalCapabilities(p.GetState().GetRemoteCap())
+		for _, c := range capabilities {
+			switch c := c.(type) {
+			case *wire.CapMultiProtocol:
+				result.ipv4 = result.ipv4 || c.CapValue == wire.RF_IPv4_UC
+				result.ipv6 = result.ipv6 || c.CapValue == wire.RF_IPv6_UC
+			case *wire.CapExtendedNexthop:
+				result.extendedNextHop = true
+			}
+		}
+	})
+	return result
+}
+
+// send announces a route, or withdraws it when a is nil.
+func (s *server) send(prefix netip.Prefix, nextHop netip.Addr, a *Attributes) error {
+	var nlri wire.AddrPrefixInterface = wire.NewIPAddrPrefix(uint8(prefix.Bits()), prefix.Addr().String())
+	route := &api.Path{Family: ipv4Unicast, IsWithdraw: a == nil}
+	if prefix.Addr().Is6() {
+		nlri, route.Family = wire.NewIPv6AddrPrefix(uint8(prefix.Bits()), prefix.Addr().String()), ipv6Unicast
+	}
+	attributes := []wire.PathAttributeInterface{wire.NewPathAttributeOrigin(wire.BGP_ORIGIN_ATTR_TYPE_IGP)}
+	if nextHop.Is4() {
+		attributes = append(attributes, wire.NewPathAttributeNextHop(nextHop.String()))
+	} else {
+		attributes = append(attributes, wire.NewPathAttributeMpReachNLRI(nextHop.String(), []wire.AddrPrefixInterface{nlri}))
+	}
+	if a != nil {
+		attributes = append(attributes, s.encode(a)...)
+	}
+	var failed error
+	route.NlriBinary, failed = nlri.Serialize()
+	for _, attribute := range attributes {
+		encoded, err := attribute.Serialize()
+		route.PattrsBinary, failed = append(route.PattrsBinary, encoded), errors.Join(failed, err)
+	}
+	if failed == nil {
+		failed = s.change(route)
+	}
+	if failed != nil {
+		return fmt.Errorf("cannot send %v: %w", prefix, failed)
+	}
+	return nil
+}
+
+func (s *server) change(route *api.Path) error {
+	globals.RLock()
+	defer globals.RUnlock()
+	if route.IsWithdraw {
+		// By its path, since deleting by UUID walks the whole table.
+		return s.DeletePath(context.Background(), &api.DeletePathRequest{Path: route})
+	}
+	_, err := s.AddPath(context.Background(), &api.AddPathRequest{Path: route})
+	return err
+}
+
+func (s *server) encode(a *Attributes) (attributes []wire.PathAttributeInterface) {
+	if s.internal {
+		attributes = append(attributes, wire.NewPathAttributeLocalPref(a.LocalPref))
+	} else if a.Prepend > 0 {
+		extra := wire.NewAs4PathParam(wire.BGP_ASPATH_ATTR_TYPE_SEQ, slices.Repeat([]uint32{s.localASN}, a.Prepend))
+		attributes = append(attributes, wire.NewPathAttributeAsPath([]wire.AsPathParamInterface{extra}))
+	}
+	if a.MED != 0 {
+		attributes = append(attributes, wire.NewPathAttributeMultiExitDisc(a.MED))
+	}
+	if len(a.Communities) > 0 {
+		attributes = append(attributes, wire.NewPathAttributeCommunities(a.Communities))
+	}
+	if len(a.LargeCommunities) > 0 {
+		var large []*wire.LargeCommunity
+		for _, c := range a.LargeCommunities {
+			large = append(large, wire.NewLargeCommunity(c[0], c[1], c[2]))
+		}
+		attributes = append(attributes, wire.NewPathAttributeLargeCommunities(large))
+	}
+	return attributes
+}
