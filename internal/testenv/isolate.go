@@ -58,6 +58,7 @@ func runCopy() error {
 	cmd.SysProcAttr = &syscall.SysProcAttr{
 		Cloneflags: unix.CLONE_NEWNET | unix.CLONE_NEWNS | unix.CLONE_NEWPID,
 		Pdeathsig:  unix.SIGKILL,
+		Setsid:     true, // A scheduling group of its own; signals are passed on below.
 	}
 	// The death signal follows the thread that forked, not the process.
 	runtime.LockOSThread()
