@@ -55,7 +55,7 @@ func (h holding) isOn(addr netip.Addr) bool {
 // occupiesSame reports whether others cannot tell the two holdings apart.
 func (h holding) occupiesSame(other holding) bool {
 	return slices.Equal(h.places(), other.places()) &&
-		slices.Equal(h.ports.Spans(), other.ports.Spans()) &&
+		h.ports.Equal(other.ports) &&
 		termsOf(h.claim).equal(termsOf(other.claim))
 }
 
