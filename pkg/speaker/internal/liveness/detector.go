@@ -1,0 +1,350 @@
+package liveness
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/binary"
+	"net/netip"
+	"slices"
+	"time"
+)
+
+// State is what this node thinks of another.
+type State byte
+
+const (
+	// Unknown has not been probed to an end yet.
+	Unknown State = iota
+	// Up has a speaker that answers, with its rules in place.
+	Up
+	// Held has a kernel that still forwards while its speaker restarts. It keeps its
+	// addresses for a bounded time, and takes no more.
+	Held
+	// Blocked has a speaker that runs, by its Lease, but whose gossip does not arrive.
+	Blocked
+	// Down is dead, cut off, or has outlasted its hold.
+	Down
+)
+
+// String names the state.
+func (s State) String() string {
+	return [...]string{"Unknown", "Up", "Held", "Blocked", "Down"}[s]
+}
+
+// network is the detector's only way out.
+type network interface {
+	send(to netip.AddrPort, m message)
+	// knock asks a node's kernel for a sign of life. answered says whether one came
+	// since the last forget.
+	knock(netip.AddrPort)
+	answered(netip.AddrPort) bool
+	forget(netip.AddrPort)
+}
+
+type peer struct {
+	name     string
+	address  netip.AddrPort
+	position uint64
+	// stamp is the newest that it echoed.
+	stamp uint64
+	// next is when to probe it. asked is when the first ping still unanswered left.
+	next, asked time.Duration
+	// heldSince and heldUntil bound its hold.
+	heldSince, heldUntil time.Duration
+	// unacked counts pings since its last ack, and misses those of them in a row that
+	// its kernel ignored too.
+	unacked, misses uint32
+	state           State
+	watched         bool
+	// alerted is set once everyone has been told of this silence.
+	alerted bool
+	// restarting is set when it said so itself, and vouched when its Lease says that it runs.
+	restarting, vouched bool
+	disownsUs           bool
+}
+
+// detector is the protocol, with no socket and no clock of its own.
+type detector struct {
+	name        string
+	setting     time.Duration
+	restartHold time.Duration
+	net         network
+	timers      timers
+
+	// ring holds the others, starting after this node.
+	ring   []*peer
+	byName map[string]*peer
+
+	// now stands still while this process does.
+	now, nextBeat, lastContact time.Duration
+	stamp                      uint64
+	sweep                      int
+
+	phase phase
+	// alone is set when nobody at all answers.
+	alone bool
+	// greetings is how many more beats tell everyone of a new phase.
+	greetings int
+	// disowned counts the times that a peer was found to hold this node Down.
+	disowned int
+	// changed is set when the view has, and urgent when step should run at once.
+	changed, urgent bool
+}
+
+// newDetector needs a first stamp above any that an earlier process used.
+func newDetector(name string, setting, restartHold time.Duration, stamp uint64, net network) *detector {
+	return &detector{name: name, setting: setting, restartHold: restartHold, stamp: stamp, net: net, timers: timersFor(setting, 1)}
+}
+
+// position spreads neighbours in name, which often share a rack, round the ring.
+func position(name string) uint64 {
+	sum := sha256.Sum256([]byte(name))
+	return binary.BigEndian.Uint64(sum[:])
+}
+
+func (d *detector) setMembers(members map[string]netip.AddrPort) {
+	old, own := d.byName, position(d.name)
+	d.ring, d.byName = make([]*peer, 0, len(members)), make(map[string]*peer, len(members))
+	for name, address := range members {
+		if name == d.name {
+			continue
+		}
+		p := old[name]
+		if p == nil || p.address != address {
+			p = &peer{name: name, address: address, position: position(name) - own, stamp: d.stamp}
+		}
+		d.ring, d.byName[name] = append(d.ring, p), p
+	}
+	for name, p := range old {
+		if d.byName[name] != p {
+			d.net.forget(p.address)
+		}
+	}
+	slices.SortFunc(d.ring, func(a, b *peer) int { return cmp.Compare(a.position, b.position) })
+	d.timers = timersFor(d.setting, len(d.ring)+1)
+	d.changed, d.urgent = true, true
+}
+
+// step does what is due, and returns how long until more is.
+func (d *detector) step(elapsed time.Duration) time.Duration {
+	d.now += min(elapsed, 2*d.timers.beat)
+	if elapsed > silenceHold/2 {
+		d.rejoin()
+	}
+	if d.now >= d.nextBeat {
+		d.beat()
+	}
+	next, budget := d.nextBeat, maxProbes
+	for i, p := range d.ring {
+		if p.next <= d.now && budget > 0 {
+			budget--
+			d.review(p)
+			d.probe(i)
+		}
+		if p.next <= d.now {
+			next = min(next, d.now+d.timers.quick)
+		} else {
+			next = min(next, p.next)
+		}
+	}
+	d.urgent = false
+	return next - d.now
+}
+
+// beat schedules the ring's next few nodes, and one more in turn, which repairs any lost news.
+func (d *detector) beat() {
+	d.nextBeat = d.now + d.timers.beat
+	up, living, dead := 0, 0, 0
+	for _, p := range d.ring {
+		p.watched = up < watchers && living < maxWatched
+		switch {
+		case !p.watched:
+		case p.state == Down:
+			if dead++; dead <= maxWatched {
+				p.next = min(p.next, d.now+4*d.timers.beat)
+			}
+		default:
+			if living++; p.state == Up {
+				up++
+			}
+			if p.misses == 0 {
+				p.next = min(p.next, d.now)
+			}
+		}
+	}
+	if len(d.ring) > watchers {
+		d.sweep = (d.sweep + 1) % len(d.ring)
+		if p := d.ring[d.sweep]; p.next == never {
+			p.next = d.now
+		}
+	}
+	if d.greetings > 0 {
+		d.greetings--
+		d.greet()
+	}
+}
+
+// review judges a peer by what became of its last probe.
+func (d *detector) review(p *peer) {
+	switch {
+	case p.unacked == 0:
+	case d.net.answered(p.address):
+		d.net.forget(p.address)
+		p.misses, d.lastContact = 0, d.now
+		d.reviewSilent(p)
+	case p.state != Down:
+		p.misses++
+		d.reviewMissing(p)
+	}
+	if p.state == Held && d.now >= p.heldUntil {
+		d.declare(p, Down)
+	}
+}
+
+// reviewSilent handles a node whose kernel answers while its speaker does not.
+func (d *detector) reviewSilent(p *peer) {
+	silence := d.now - p.asked
+	switch {
+	case p.vouched:
+		d.declare(p, Blocked)
+	case p.state == Blocked:
+		d.declare(p, Down)
+	case p.state == Unknown && silence >= d.timers.failover:
+		// It may have said that it restarts before this speaker was there to hear.
+		d.hold(p, d.restartHold)
+	case p.state == Up && silence >= silenceGrace:
+		d.hold(p, silenceHold-silence)
+	case p.state == Up && silence >= silenceAlert && p.watched && !p.alerted:
+		p.alerted = true
+		d.alertAll(p)
+	}
+}
+
+// reviewMissing handles a node from which nothing comes at all.
+func (d *detector) reviewMissing(p *peer) {
+	if p.misses == alertMisses && d.now-d.lastContact >= d.timers.beat+d.timers.quick && d.announces() {
+		d.alone, d.changed, d.phase = true, true, apart
+	}
+	// Twice, since the first may be lost.
+	if (p.misses == alertMisses || p.misses == deadMisses) && p.watched && p.state != Unknown && !d.alone {
+		d.alertAll(p)
+	}
+	if p.misses >= deadMisses {
+		d.declare(p, Down)
+	}
+}
+
+// probe pings a peer. Once a ping has gone unanswered it also tries through a third
+// node, in case only our path is broken, and knocks at the kernel.
+func (d *detector) probe(i int) {
+	p := d.ring[i]
+	m := d.pingFor(p)
+	d.net.send(p.address, m)
+	if p.unacked == 0 {
+		p.asked = d.now
+	}
+	if p.unacked > 0 || p.misses > 0 {
+		if relay := d.relayFor(i); relay != nil {
+			d.net.send(relay.address, m)
+		}
+		if p.state != Down || p.vouched {
+			d.net.knock(p.address)
+		}
+	}
+	p.unacked++
+	switch {
+	case p.state == Down && !p.vouched:
+		p.next = never
+	case p.state == Unknown || p.state != Down && p.misses > 0:
+		p.next = d.now + d.timers.quick
+	case p.unacked == 1:
+		p.next = d.now + d.timers.beat
+	default:
+		p.next = d.now + slowProbe
+	}
+	if p.state == Held {
+		p.next = min(p.next, p.heldUntil)
+	}
+}
+
+// relayFor takes turns among the Up nodes just before a peer in the ring. They ping
+// it all the time, so they need no address resolution that could be lost.
+func (d *detector) relayFor(i int) *peer {
+	relays := make([]*peer, 0, watchers+1)
+	for back := 1; back < len(d.ring) && back <= maxWatched && len(relays) < cap(relays); back++ {
+		if p := d.ring[(i-back+len(d.ring))%len(d.ring)]; p.state == Up && p.misses == 0 {
+			relays = append(relays, p)
+		}
+	}
+	if len(relays) == 0 {
+		return nil
+	}
+	return relays[int(d.ring[i].unacked)%len(relays)]
+}
+
+func (d *detector) hold(p *peer, duration time.Duration) {
+	if duration <= 0 {
+		d.declare(p, Down)
+		return
+	}
+	p.heldSince, p.heldUntil = d.now, d.now+duration
+	d.declare(p, Held)
+}
+
+func (d *detector) declare(p *peer, state State) {
+	if p.state == state {
+		return
+	}
+	p.state, d.changed = state, true
+	if state != Held {
+		p.restarting = false
+	}
+	if state != Down {
+		return
+	}
+	p.misses, p.vouched = 0, false
+	d.net.forget(p.address)
+	living := 1
+	for _, other := range d.ring {
+		if other.state != Down {
+			living++
+		}
+	}
+	if 2*living <= len(d.ring)+1 && d.announces() {
+		d.phase = apart
+	}
+}
+
+func (d *detector) announces() bool { return d.phase == ready || d.phase == apart }
+
+// enter takes a new phase, and tells everyone.
+func (d *detector) enter(phase phase) {
+	d.phase, d.alone, d.changed, d.greetings = phase, false, true, 2
+	d.greet()
+}
+
+// rejoin starts over after a time apart, in which the rest may have moved on.
+func (d *detector) rejoin() {
+	if !d.announces() {
+		return
+	}
+	d.enter(starting)
+	d.recheck()
+}
+
+// recheck gives every node that is Down another hearing.
+func (d *detector) recheck() {
+	for _, p := range d.ring {
+		if p.state == Down {
+			p.state, p.unacked, p.next = Unknown, 0, d.now
+			d.changed, d.urgent = true, true
+		}
+	}
+}
+
+func (d *detector) vouch(name string, running bool) {
+	if p := d.byName[name]; p != nil && p.unacked > 0 {
+		p.vouched = running
+		p.next = min(p.next, d.now+d.timers.beat)
+	}
+}

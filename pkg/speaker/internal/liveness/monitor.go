@@ -1,0 +1,243 @@
+// Package liveness tells which nodes are alive, within a fraction of a second and
+// without the API server.
+//
+// The members are given, so all that gossip has to find is failure. They form a ring
+// in which each pings the next two. When a ping goes unanswered, the watcher tries
+// through other nodes and asks the node's kernel, which answers even when its speaker
+// is stalled or restarting. If all is silent it alerts everyone, and each then
+// probes for itself: no node takes another's word for a death.
+//
+// detector.go and receive.go are the protocol, free of sockets and clocks so that it
+// can be simulated. This file connects it to the network.
+package liveness
+
+import (
+	"context"
+	"crypto/cipher"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"golang.org/x/crypto/chacha20poly1305"
+	"golang.org/x/sys/unix"
+)
+
+// Options configure a Monitor.
+type Options struct {
+	Node string
+	Port uint16
+	// FailoverTime is about how long a dead node goes unnoticed in a small cluster.
+	FailoverTime time.Duration
+	// RestartHold is how long the others wait for this speaker when it restarts.
+	RestartHold time.Duration
+	// Wake is signalled, without blocking, when the view changes.
+	Wake       chan<- struct{}
+	Registerer prometheus.Registerer
+}
+
+// Peer is what is known of another node.
+type Peer struct {
+	State State
+	// Restarting is true for a Held node that said so itself.
+	Restarting bool
+}
+
+// View is what this node knows at one moment.
+type View struct {
+	Peers map[string]Peer
+	// Joining is true until Ready is called, and again whenever this node is found to
+	// have been cut off or stalled. It must not announce then.
+	Joining bool
+	// Disowned grows whenever a peer turns out to have taken this node for dead.
+	Disowned int
+}
+
+// Monitor takes part in gossip. Its methods are safe for concurrent use.
+type Monitor struct {
+	options Options
+	kick    chan struct{}
+
+	mu       sync.Mutex
+	detector *detector
+	wire     *wire
+	news     bool
+}
+
+// wire is the real network.
+type wire struct {
+	*kernels
+	conn    *net.UDPConn
+	key     cipher.AEAD
+	dropped *prometheus.CounterVec
+}
+
+// Listen opens the gossip port. Nothing is sent or accepted until there is a key.
+func Listen(options Options) (*Monitor, error) {
+	conn, err := net.ListenUDP("udp", &net.UDPAddr{Port: int(options.Port)})
+	if err != nil {
+		return nil, fmt.Errorf("opening the gossip port: %w", err)
+	}
+	// Every node may speak at once. The kernel caps this, and a loss is retried.
+	_ = conn.SetReadBuffer(2 << 20)
+	w := &wire{kernels: newKernels(), conn: conn, dropped: promauto.With(options.Registerer).NewCounterVec(prometheus.CounterOpts{
+		Name: "lb_controller_gossip_dropped_packets_total",
+		Help: "Gossip packets dropped: unauthenticated (wrong key, or malformed) or send_failed.",
+	}, []string{"reason"})}
+	return &Monitor{
+		options: options, kick: make(chan struct{}, 1), wire: w,
+		detector: newDetector(options.Node, options.FailoverTime, options.RestartHold, uint64(time.Now().UnixNano()), w),
+	}, nil
+}
+
+// send never waits: datagrams queued for a dead neighbour can fill the socket.
+func (w *wire) send(to netip.AddrPort, m message) {
+	if w.key == nil {
+		return
+	}
+	raw, err := w.conn.SyscallConn()
+	if err != nil {
+		return
+	}
+	datagram := m.seal(w.key)
+	_ = raw.Control(func(fd uintptr) { // It fails only once closed.
+		if unix.Sendto(int(fd), datagram, unix.MSG_DONTWAIT, sockaddr(to.Addr(), to.Port())) != nil {
+			w.dropped.WithLabelValues("send_failed").Inc()
+		}
+	})
+}
+
+// Run gossips until ctx ends. It then asks the others to hold this node's addresses,
+// lingers for them to hear it, and closes the port.
+func (m *Monitor) Run(ctx context.Context) {
+	go m.read()
+	defer m.do(func(*detector) {
+		_ = m.wire.conn.Close()
+		m.wire.close()
+	})
+	var left <-chan time.Time
+	done, last := ctx.Done(), time.Now()
+	for timer := time.NewTimer(0); ; {
+		select {
+		case <-left:
+			return
+		case <-done:
+			m.do(func(d *detector) {
+				d.enter(leaving)
+				done, left = nil, time.After(min(3*d.timers.beat, time.Second))
+			})
+		case <-m.kick:
+		case <-timer.C:
+		}
+		m.do(func(d *detector) {
+			now := time.Now()
+			timer.Reset(d.step(now.Sub(last)))
+			last = now
+		})
+	}
+}
+
+func (m *Monitor) read() {
+	buffer := make([]byte, 2048)
+	for {
+		n, source, err := m.wire.conn.ReadFromUDPAddrPort(buffer)
+		if errors.Is(err, net.ErrClosed) {
+			return
+		}
+		if err != nil {
+			continue
+		}
+		m.do(func(d *detector) {
+			if m.wire.key == nil {
+				return
+			}
+			if message, ok := unseal(m.wire.key, buffer[:n]); ok {
+				d.receive(netip.AddrPortFrom(source.Addr().Unmap(), source.Port()), message)
+			} else {
+				m.wire.dropped.WithLabelValues("unauthenticated").Inc()
+			}
+		})
+	}
+}
+
+func (m *Monitor) do(f func(*detector)) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	f(m.detector)
+	if m.detector.urgent {
+		signal(m.kick)
+	}
+	if m.detector.changed {
+		m.detector.changed, m.news = false, true
+		signal(m.options.Wake)
+	}
+}
+
+func signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+// SetKey sets the 32 bytes that encrypt and authenticate every datagram.
+func (m *Monitor) SetKey(key []byte) error {
+	aead, err := chacha20poly1305.NewX(key)
+	if err != nil {
+		return fmt.Errorf("the key has %d bytes, not %d", len(key), chacha20poly1305.KeySize)
+	}
+	m.do(func(*detector) { m.wire.key = aead })
+	return nil
+}
+
+// SetMembers names the nodes that run speakers. It may include this one.
+func (m *Monitor) SetMembers(members map[string]netip.AddrPort) {
+	m.do(func(d *detector) { d.setMembers(members) })
+}
+
+// Vouch says whether a silent node's speaker is known, by other means, to be running.
+// While it is, and its kernel answers, the node is Blocked rather than Down.
+func (m *Monitor) Vouch(node string, running bool) {
+	m.do(func(d *detector) { d.vouch(node, running) })
+}
+
+// Ready tells the others that this node can be elected.
+func (m *Monitor) Ready() {
+	m.do(func(d *detector) {
+		if d.phase == starting {
+			d.enter(ready)
+		}
+	})
+}
+
+// Reconnected says that the network may be back. A node that was cut off then joins anew.
+func (m *Monitor) Reconnected() {
+	m.do(func(d *detector) {
+		if d.phase == apart {
+			d.rejoin()
+		}
+	})
+}
+
+// Recheck makes every node that is Down Unknown, until it has been probed again.
+func (m *Monitor) Recheck() { m.do((*detector).recheck) }
+
+// News returns the view, if it may have changed since the last call.
+func (m *Monitor) News() (View, bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if !m.news {
+		return View{}, false
+	}
+	m.news = false
+	d := m.detector
+	view := View{Peers: make(map[string]Peer, len(d.ring)), Joining: d.phase == starting, Disowned: d.disowned}
+	for _, p := range d.ring {
+		view.Peers[p.name] = Peer{State: p.state, Restarting: p.restarting}
+	}
+	return view, true
+}

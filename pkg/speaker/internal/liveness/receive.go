@@ -1,0 +1,107 @@
+package liveness
+
+import "net/netip"
+
+func (d *detector) receive(source netip.AddrPort, m message) {
+	if m.to != d.name {
+		if p := d.byName[m.to]; p != nil && !m.relayed {
+			m.relayed = true
+			d.net.send(p.address, m)
+		}
+		return
+	}
+	d.lastContact = d.now
+	p := d.byName[m.from]
+	switch m.kind {
+	case ping:
+		// A newcomer is answered before its Speaker object gets here.
+		reply := d.messageTo(m.from, ack)
+		reply.stamp = m.stamp
+		d.net.send(source, reply)
+		if p != nil && d.isNews(p, m) {
+			d.net.send(source, d.pingFor(p))
+		}
+	case ack:
+		if p != nil && m.stamp > p.stamp && m.stamp <= d.stamp {
+			d.acked(p, m)
+		}
+	case alert:
+		if suspect := d.byName[m.about]; suspect != nil && suspect.state != Down && suspect.misses < alertMisses {
+			suspect.misses, suspect.next, d.urgent = alertMisses, d.now, true
+			if suspect.unacked > 0 {
+				// An old answer from its kernel says nothing of now.
+				d.net.forget(suspect.address)
+			}
+		}
+	}
+}
+
+// isNews reports whether a ping, were it fresh, would change anything.
+func (d *detector) isNews(p *peer, m message) bool {
+	if d.phase == apart && (d.alone || m.disowned) && m.phase != starting {
+		return true
+	}
+	switch m.phase {
+	case ready:
+		return p.state != Up
+	case apart:
+		return p.state != Up && (p.state != Down || d.phase == apart)
+	}
+	return p.state != Down && !p.restarting
+}
+
+func (d *detector) acked(p *peer, m message) {
+	d.net.forget(p.address)
+	p.stamp, p.unacked, p.misses, p.alerted, p.vouched, p.next = m.stamp, 0, 0, false, false, never
+	announces := m.phase == ready || m.phase == apart
+	if d.phase == apart && (d.alone || announces && (m.disowned || p.state == Down)) {
+		d.rejoin()
+	}
+	if m.disowned && !p.disownsUs && d.announces() {
+		d.disowned, d.changed = d.disowned+1, true
+	}
+	p.disownsUs = m.disowned
+
+	switch {
+	case m.phase == ready, m.phase == apart && p.state != Down:
+		d.declare(p, Up)
+	case p.state == Down:
+	case p.state != Held:
+		d.hold(p, m.hold)
+	case !p.restarting:
+		// Counted from the start of the hold, so that a crash loop cannot go on extending it.
+		p.heldUntil = p.heldSince + m.hold
+	}
+	if p.state == Held {
+		d.changed = d.changed || !p.restarting
+		p.restarting, p.next = true, min(d.now+slowProbe, p.heldUntil)
+	}
+}
+
+func (d *detector) messageTo(name string, kind kind) message {
+	p := d.byName[name]
+	return message{kind: kind, phase: d.phase, disowned: p != nil && p.state == Down, hold: d.restartHold, from: d.name, to: name}
+}
+
+func (d *detector) pingFor(p *peer) message {
+	m := d.messageTo(p.name, ping)
+	d.stamp++
+	m.stamp = d.stamp
+	return m
+}
+
+func (d *detector) greet() {
+	for _, p := range d.ring {
+		d.net.send(p.address, d.pingFor(p))
+	}
+}
+
+func (d *detector) alertAll(suspect *peer) {
+	for _, p := range d.ring {
+		if p != suspect && p.state != Down {
+			m := d.messageTo(p.name, alert)
+			m.about = suspect.name
+			d.net.send(p.address, m)
+		}
+	}
+}
