@@ -1,6 +1,7 @@
 package lab
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -22,8 +23,8 @@ const (
 	lockFile = "/tmp/lb-controller-lab.lock"
 	// stateDir is on the private /run, so it is in memory and vanishes with the lab.
 	stateDir = "/run/lab"
-	// binaryVar names a built lb-controller to run in place of this tree's.
-	binaryVar = "LB_LAB_BINARY"
+	// binVar names a folder of commands that are built already.
+	binVar = "LB_LAB_BIN"
 )
 
 // Main runs a package's scenarios. It builds lb-controller first, and any further commands, which
@@ -62,11 +63,8 @@ func Scoped(t T, scenario func(T)) {
 
 // enter builds the commands, while the network is still there, and moves to private namespaces.
 func enter(commands []string) error {
-	if !testenv.Inside() && os.Geteuid() == 0 {
-		if os.Getenv(binaryVar) == "" {
-			commands = append(commands, "lb-controller")
-		}
-		for _, name := range commands {
+	if !testenv.Inside() && os.Geteuid() == 0 && os.Getenv(binVar) == "" {
+		for _, name := range append(commands, "lb-controller") {
 			build := exec.Command("go", "build", "-buildvcs=false", "-o", Command(name), "./cmd/"+name)
 			build.Dir = Root()
 			if out, err := build.CombinedOutput(); err != nil {
@@ -90,15 +88,12 @@ func Root() string {
 }
 
 // Command is the path of a command that Main built.
-func Command(name string) string { return filepath.Join(Root(), "bin", "lab", name) }
+func Command(name string) string {
+	return filepath.Join(cmp.Or(os.Getenv(binVar), filepath.Join(Root(), "bin", "lab")), name)
+}
 
 // Binary is the path of lb-controller.
-func Binary() string {
-	if path := os.Getenv(binaryVar); path != "" {
-		return path
-	}
-	return Command("lb-controller")
-}
+func Binary() string { return Command("lb-controller") }
 
 func require(t T, options Options) {
 	t.Helper()

@@ -75,7 +75,7 @@ func (l *Lab) metric(ns *testenv.Namespace, port int, series string) (sum float6
 func (l *Lab) report() {
 	l.t.Helper()
 	for _, p := range l.processes {
-		if p.Program == Binary() || filepath.Dir(p.Program) == filepath.Dir(Binary()) {
+		if filepath.Dir(p.Program) == filepath.Dir(Binary()) {
 			l.t.Logf("the end of the log of %s:\n%s", p.Name, tail(p.Log(), 12))
 		}
 	}
