@@ -1,0 +1,228 @@
+// Package status tells a user what serves where, and why not. It only reads.
+package status
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+
+	"github.com/lb-controller/lb-controller/api/v1beta1"
+	"github.com/lb-controller/lb-controller/internal/cluster"
+	"github.com/lb-controller/lb-controller/internal/service"
+	"github.com/lb-controller/lb-controller/pkg/ports"
+)
+
+// Overview is the state of an installation. Its JSON form is what `-o json` prints.
+type Overview struct {
+	Pools    []Pool    `json:"pools"`
+	Services []Service `json:"services"`
+	Nodes    []Node    `json:"nodes"`
+	// Problems concern the installation and its configuration. Services have their own.
+	Problems []string `json:"problems,omitempty"`
+	// Notes say what could not be read.
+	Notes []string `json:"notes,omitempty"`
+}
+
+// Pool is a pool and its use.
+type Pool struct {
+	Name          string   `json:"name"`
+	MetalLB       bool     `json:"metallb,omitempty"`
+	Addresses     []string `json:"addresses,omitempty"`
+	NodeAddresses string   `json:"nodeAddresses,omitempty"`
+	Services      int      `json:"services"`
+	AssignedIPv4  int64    `json:"assignedIPv4"`
+	AssignedIPv6  int64    `json:"assignedIPv6"`
+	AvailableIPv4 int64    `json:"availableIPv4"`
+	AvailableIPv6 int64    `json:"availableIPv6"`
+}
+
+// Node is what one node's speaker reports.
+type Node struct {
+	Name string `json:"name"`
+	// Stale is true when the speaker has stopped renewing its Lease.
+	Stale           bool              `json:"stale,omitempty"`
+	Version         string            `json:"version,omitempty"`
+	Layer2Addresses int32             `json:"layer2Addresses"`
+	Sessions        []v1beta1.Session `json:"sessions,omitempty"`
+	Faults          []v1beta1.Fault   `json:"faults,omitempty"`
+}
+
+// Service is the state of one Service.
+type Service struct {
+	Namespace  string   `json:"namespace"`
+	Name       string   `json:"name"`
+	Addresses  []string `json:"addresses"`
+	Pools      []string `json:"pools,omitempty"`
+	Ports      []string `json:"ports"`
+	Verdict    string   `json:"verdict,omitempty"`
+	Forwarding string   `json:"forwarding,omitempty"`
+	Node       string   `json:"node,omitempty"`
+	Ready      bool     `json:"ready"`
+	Reason     string   `json:"reason,omitempty"`
+	// Problem is the first thing that is wrong, with its cure.
+	Problem    string      `json:"problem,omitempty"`
+	Conditions []Condition `json:"conditions"`
+	// Pods and Notes are filled only when one Service is asked for.
+	Pods  []Pod    `json:"pods,omitempty"`
+	Notes []string `json:"notes,omitempty"`
+}
+
+// Condition is one step from Accepted to Ready.
+type Condition struct {
+	Type    string `json:"type"`
+	Status  string `json:"status"`
+	Reason  string `json:"reason"`
+	Message string `json:"message"`
+}
+
+// Pod is one backend of a Service.
+type Pod struct {
+	Name      string   `json:"name"`
+	Addresses []string `json:"addresses"`
+	Node      string   `json:"node,omitempty"`
+	State     string   `json:"state"`
+	// Ports are the pod's slices, under ports-per-pod.
+	Ports []string `json:"ports,omitempty"`
+}
+
+var chain = []string{
+	v1beta1.ConditionAccepted, v1beta1.ConditionAllocated, v1beta1.ConditionProgrammed,
+	v1beta1.ConditionAnnounced, v1beta1.ConditionReady,
+}
+
+// describe sums up a Service. lb is nil when it has no plan, or the plan cannot be read.
+func describe(svc *corev1.Service, lb *v1beta1.LoadBalancer) Service {
+	ready := service.Current(svc.Status.Conditions, v1beta1.ConditionReady)
+	s := Service{
+		Namespace: svc.Namespace, Name: svc.Name, Addresses: append([]string{}, addressesOf(svc)...), Ports: portsOf(svc, lb),
+		Ready: ready.OK, Reason: ready.Reason, Problem: firstProblem(svc), Conditions: []Condition{},
+	}
+	for _, kind := range append(slices.Clip(chain), v1beta1.ConditionDegraded) {
+		if c := meta.FindStatusCondition(svc.Status.Conditions, kind); c != nil {
+			s.Conditions = append(s.Conditions, Condition{c.Type, string(c.Status), c.Reason, c.Message})
+		}
+	}
+	if accepted := service.Current(svc.Status.Conditions, v1beta1.ConditionAccepted); accepted.OK {
+		s.Verdict = accepted.Reason
+	} else if accepted.Reason != "" {
+		s.Verdict = "Reject"
+	}
+	if lb != nil {
+		s.Forwarding, s.Node, s.Pools = string(lb.Spec.Forwarding), lb.Status.Node, poolsOf(lb)
+	}
+	return s
+}
+
+func poolsOf(lb *v1beta1.LoadBalancer) []string {
+	if lb.Spec.NodePool != nil {
+		return []string{lb.Spec.NodePool.Name}
+	}
+	var pools []string
+	for _, address := range lb.Spec.Addresses {
+		if address.Pool != "" && !slices.Contains(pools, address.Pool) {
+			pools = append(pools, address.Pool)
+		}
+	}
+	return pools
+}
+
+// portsOf lists the outside ports that the plan serves, or else those that are asked for.
+func portsOf(svc *corev1.Service, lb *v1beta1.LoadBalancer) []string {
+	var spans []ports.Span
+	words := []string{}
+	if lb != nil {
+		for _, l := range lb.Spec.Listeners {
+			spans = append(spans, ports.Span{Protocol: ports.Protocol(l.Protocol), Range: ports.Range{First: l.Port, Last: l.EndPort}})
+		}
+	} else {
+		picked, err := entriesOf(svc)
+		for _, entry := range picked {
+			spans = append(spans, entry.Span)
+		}
+		spec, _ := service.Read(svc, service.Options{})
+		for _, l := range spec.Request.Listeners {
+			if !l.Auto {
+				spans = append(spans, l.Span)
+			} else if err != nil {
+				words = append(words, "auto->"+l.Span.String())
+			}
+		}
+	}
+	for _, span := range ports.NewSet(spans...).Spans() {
+		words = append(words, span.String())
+	}
+	return words
+}
+
+// firstProblem is the first thing that is wrong with a Service, or "" when it is Ready.
+func firstProblem(svc *corev1.Service) string {
+	if service.Current(svc.Status.Conditions, v1beta1.ConditionAccepted).Reason == "" {
+		return unseen(svc)
+	}
+	for _, kind := range chain {
+		if check := service.Current(svc.Status.Conditions, kind); !check.OK {
+			return fmt.Sprintf("%s is false (%s): %s", kind, check.Reason, check.Message)
+		}
+	}
+	return ""
+}
+
+func unseen(svc *corev1.Service) string {
+	switch {
+	case service.Ours(svc, ""):
+		return "The controller has not reported on this Service. Check that it runs, and that it takes this Service's class."
+	case svc.Spec.Type != corev1.ServiceTypeLoadBalancer:
+		return fmt.Sprintf("The Service is of type %s, with no port ranges, so lb-controller leaves it alone. Set type: LoadBalancer.", svc.Spec.Type)
+	}
+	return fmt.Sprintf("The Service has loadBalancerClass %q, and no lb-controller has taken it. Create it with no class, or with %s.",
+		*svc.Spec.LoadBalancerClass, v1beta1.LoadBalancerClass)
+}
+
+// podsOf joins the families of each backend, and works out its slices.
+func podsOf(svc *corev1.Service, all []discoveryv1.EndpointSlice) []Pod {
+	spec, _ := service.Read(svc, service.Options{})
+	entries, _ := entriesOf(svc)
+	endpoints := map[string][]cluster.Endpoint{}
+	for i := range all {
+		slim, _ := cluster.SlimSlice(&all[i])
+		for _, e := range slim.Endpoints {
+			name := cmp.Or(e.Pod, e.IP.String())
+			endpoints[name] = append(endpoints[name], e)
+		}
+	}
+	var pods []Pod
+	for name, same := range endpoints {
+		slices.SortFunc(same, func(a, b cluster.Endpoint) int { return netip.Addr.Compare(a.IP, b.IP) })
+		pod := Pod{Name: name, Node: same[0].Node, State: stateOf(same[0])}
+		for _, e := range same {
+			pod.Addresses = append(pod.Addresses, e.IP.String())
+		}
+		pod.Addresses = slices.Compact(pod.Addresses)
+		for _, entry := range entries {
+			if own, err := sliceOf(entry, spec.Request.PortsPerPod, name); err == nil && spec.Request.PortsPerPod > 0 && entry.Len() > 1 {
+				pod.Ports = append(pod.Ports, own.Span.String())
+			}
+		}
+		pods = append(pods, pod)
+	}
+	// By length first, so that ordinal 10 follows 9.
+	slices.SortFunc(pods, func(a, b Pod) int { return cmp.Or(cmp.Compare(len(a.Name), len(b.Name)), cmp.Compare(a.Name, b.Name)) })
+	return pods
+}
+
+func stateOf(e cluster.Endpoint) string {
+	switch {
+	case e.Terminating && e.Serving:
+		return "Draining"
+	case e.Terminating:
+		return "Terminating"
+	case e.Ready:
+		return "Ready"
+	}
+	return "NotReady"
+}
