@@ -1,12 +1,14 @@
 package cli
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"slices"
 	"strings"
 	"time"
@@ -25,7 +27,7 @@ type statusFlags struct {
 	kubeconfig, context                   string
 	namespace                             string
 	controllerNamespace, metalLBNamespace string
-	output, pod                           string
+	output, outputFile, pod               string
 	wait                                  bool
 	timeout                               time.Duration
 }
@@ -50,7 +52,7 @@ For one Service, given as NAME or NAMESPACE/NAME, show its conditions, its pods 
   LB_PORT_8000_TCP              the outside port or range of the entry whose pod ports start at 8000/tcp`,
 		Example: `  lb-controller status
   lb-controller status voip/asterisk --wait --timeout 1m
-  lb-controller status rtp -o env --wait --pod rtp-2`,
+  lb-controller status rtp -o env --wait --pod rtp-2 --output-file /shared/lb.env`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if err := f.check(args); err != nil {
@@ -66,6 +68,7 @@ For one Service, given as NAME or NAMESPACE/NAME, show its conditions, its pods 
 	flags.StringVar(&f.controllerNamespace, "controller-namespace", "", "namespace of the controller; by default it is searched for")
 	flags.StringVar(&f.metalLBNamespace, "metallb-namespace", "metallb-system", "namespace to read metallb.io objects from; empty to read none")
 	flags.StringVarP(&f.output, "output", "o", "text", "text, json or env")
+	flags.StringVar(&f.outputFile, "output-file", "", "write to this file in place of standard output")
 	flags.StringVar(&f.pod, "pod", "", "with -o env, give this pod's slice of each range")
 	flags.BoolVar(&f.wait, "wait", false, "wait until the Services are Ready; with -o env, until the address and ports are known")
 	flags.DurationVar(&f.timeout, "timeout", 0, "give up after this long; 0 for never")
@@ -120,11 +123,22 @@ func (f *statusFlags) run(cmd *cobra.Command, args []string) error {
 		ctx, cancel = context.WithTimeout(ctx, f.timeout)
 		defer cancel()
 	}
-	show := func() error { return f.show(ctx, reader, key, cmd.OutOrStdout()) }
+	var out bytes.Buffer
+	show := func() error { return f.show(ctx, reader, key, &out) }
 	if f.wait {
-		return status.Wait(ctx, cmd.ErrOrStderr(), show)
+		err = status.Wait(ctx, cmd.ErrOrStderr(), show)
+	} else {
+		err = show()
 	}
-	return show()
+	switch {
+	case err != nil:
+		return err
+	case f.outputFile != "":
+		// The container that reads it may run as another user.
+		return os.WriteFile(f.outputFile, out.Bytes(), 0o644)
+	}
+	_, err = out.WriteTo(cmd.OutOrStdout())
+	return err
 }
 
 func serviceKey(arg, namespace string) (kube.Key, error) {
