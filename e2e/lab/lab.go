@@ -32,7 +32,7 @@ import (
 type T = testenv.T
 
 // Namespace is the Kubernetes namespace of the controller, the speakers and their objects.
-const Namespace = "lb-controller"
+const Namespace = "lb-system"
 
 // Patience is how long the lab waits for anything. It is generous because machines are busy.
 const Patience = 45 * time.Second
