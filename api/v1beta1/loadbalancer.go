@@ -130,6 +130,16 @@ type LoadBalancerSpec struct {
 	// SharingKey is the key under which the addresses may be shared.
 	// +optional
 	SharingKey string `json:"sharingKey,omitempty"`
+	// RequestedPool is the pool that the Service asked for by name. Only a change of it moves the Service.
+	// +optional
+	RequestedPool string `json:"requestedPool,omitempty"`
+	// RequestedAddresses are the addresses that the Service asked for.
+	// +optional
+	RequestedAddresses []string `json:"requestedAddresses,omitempty"`
+	// Installation is the UID of the controller's namespace. Another value marks a
+	// restored object, which waits a while for its Service.
+	// +optional
+	Installation types.UID `json:"installation,omitempty"`
 }
 
 // ServiceReference identifies a Service, with the parts of it that selectors need.
@@ -216,8 +226,8 @@ type Listener struct {
 	// The pod's port is then the one of that name in the EndpointSlices.
 	// +optional
 	ServicePort *string `json:"servicePort,omitempty"`
-	// AutoFor is set when the outside ports were picked, to the first port that
-	// the "auto" entry names.
+	// AutoFor is set when the outside ports were picked, to the number that the
+	// Service wrote for the first of them.
 	// +optional
 	AutoFor uint16 `json:"autoFor,omitempty"`
 	// NodePort is where a remapping cloud delivers the first outside port; the rest follow in order.

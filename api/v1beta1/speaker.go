@@ -68,6 +68,9 @@ type SpeakerStatus struct {
 type Interface struct {
 	// Name is the interface's name.
 	Name string `json:"name"`
+	// HardwareAddress is its MAC address, which a stand-in gives out while this speaker restarts.
+	// +optional
+	HardwareAddress string `json:"hardwareAddress,omitempty"`
 	// Subnets are the CIDRs that it is on.
 	// +optional
 	Subnets []string `json:"subnets,omitempty"`

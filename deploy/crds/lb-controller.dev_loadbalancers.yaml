@@ -147,6 +147,11 @@ spec:
                 - direct
                 - proxy
                 type: string
+              installation:
+                description: |-
+                  Installation is the UID of the controller's namespace. Another value marks a
+                  restored object, which waits a while for its Service.
+                type: string
               internal:
                 description: Internal is true for a cloud's internal load balancer.
                 type: boolean
@@ -163,8 +168,8 @@ spec:
                   properties:
                     autoFor:
                       description: |-
-                        AutoFor is set when the outside ports were picked, to the first port that
-                        the "auto" entry names.
+                        AutoFor is set when the outside ports were picked, to the number that the
+                        Service wrote for the first of them.
                       type: integer
                     endPort:
                       description: EndPort is the last port.
@@ -345,6 +350,16 @@ spec:
                   Ranged is true when the Service has the ports annotation. Each client then
                   keeps to one pod, and the address to one node.
                 type: boolean
+              requestedAddresses:
+                description: RequestedAddresses are the addresses that the Service
+                  asked for.
+                items:
+                  type: string
+                type: array
+              requestedPool:
+                description: RequestedPool is the pool that the Service asked for
+                  by name. Only a change of it moves the Service.
+                type: string
               service:
                 description: Service is the Service that this plan serves.
                 properties:

@@ -106,6 +106,10 @@ spec:
                 items:
                   description: Interface is a network interface of a node.
                   properties:
+                    hardwareAddress:
+                      description: HardwareAddress is its MAC address, which a stand-in
+                        gives out while this speaker restarts.
+                      type: string
                     name:
                       description: Name is the interface's name.
                       type: string

@@ -75,8 +75,12 @@ type Placement struct {
 // Result is what a Service was given.
 type Result struct {
 	Addresses []Address
-	// AutoPorts maps the first port that an "auto" entry names to the first outside port picked for it.
+	// NodePool, in place of Addresses, names the pool of node addresses that serves it.
+	NodePool string
+	// AutoPorts maps each auto listener's first port to the outside port picked for it.
 	AutoPorts map[uint16]uint16
+	// Warning is set when the Service keeps something that no pool has any more.
+	Warning string
 }
 
 // Address is one outside address: an IP, or a cloud's hostname.
