@@ -26,7 +26,8 @@ const (
 // maxMessage is well inside the API's limit, and still far more than anyone reads.
 const maxMessage = 4096
 
-var ourConditions = []string{
+// ConditionTypes are those that we write on a Service.
+var ConditionTypes = []string{
 	v1beta1.ConditionAccepted, v1beta1.ConditionAllocated, v1beta1.ConditionProgrammed, v1beta1.ConditionAnnounced,
 	v1beta1.ConditionReady, v1beta1.ConditionDegraded, corev1.LoadBalancerPortsError,
 }
@@ -142,6 +143,6 @@ func Current(conditions []metav1.Condition, kind string) Check {
 // WithoutOurs returns the conditions that others wrote.
 func WithoutOurs(conditions []metav1.Condition) []metav1.Condition {
 	return slices.DeleteFunc(slices.Clone(conditions), func(condition metav1.Condition) bool {
-		return slices.Contains(ourConditions, condition.Type)
+		return slices.Contains(ConditionTypes, condition.Type)
 	})
 }

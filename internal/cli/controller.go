@@ -1,0 +1,48 @@
+package cli
+
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/lb-controller/lb-controller/internal/controller"
+	"github.com/lb-controller/lb-controller/internal/service"
+	"github.com/lb-controller/lb-controller/pkg/capabilities"
+	"github.com/lb-controller/lb-controller/pkg/ports"
+)
+
+func init() { commands = append(commands, newControllerCommand) }
+
+func newControllerCommand() *cobra.Command {
+	var shared daemonFlags
+	var class, forwarding, nodePorts string
+	cmd := &cobra.Command{
+		Use:   "controller",
+		Short: "Decide, allocate and report; one replica leads",
+		Example: `  lb-controller controller --namespace lb-controller
+  lb-controller controller --namespace lb-controller --class lb-controller.dev/lb`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			options := controller.Options{Class: class, MetalLBNamespace: shared.metalLBNamespace, Matrix: capabilities.Builtin()}
+			if options.DefaultForwarding, err = service.ParseForwarding(forwarding); err != nil {
+				return fmt.Errorf("--default-forwarding: %w", err)
+			}
+			if options.NodePortRange, err = ports.ParseRange(nodePorts); err != nil {
+				return fmt.Errorf("--node-port-range: %w", err)
+			}
+			// A replica that stands by is ready: it is there to take over.
+			d, err := shared.start(cmd.Context(), "controller", func() bool { return true })
+			if err != nil {
+				return err
+			}
+			options.Client, options.Log, options.Metrics = d.client, d.log, d.metrics
+			return controller.Run(cmd.Context(), options)
+		},
+	}
+	shared.register(cmd, ":7958")
+	flags := cmd.Flags()
+	flags.StringVar(&class, "class", "", "serve only this loadBalancerClass; by default Services with none, or with lb-controller.dev/lb")
+	flags.StringVar(&forwarding, "default-forwarding", "", "nat, direct or proxy, for Services that name no mode and can work with it; by default nat for ranges, mixed protocols and node addresses, and proxy for the rest")
+	flags.StringVar(&nodePorts, "node-port-range", "30000-32767", "the cluster's NodePort range, which is never handed out on node addresses")
+	return cmd
+}

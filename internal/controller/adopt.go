@@ -1,0 +1,122 @@
+package controller
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+
+	"github.com/lb-controller/lb-controller/api/v1beta1"
+	"github.com/lb-controller/lb-controller/internal/kube"
+	"github.com/lb-controller/lb-controller/internal/service"
+	"github.com/lb-controller/lb-controller/pkg/capabilities"
+	"github.com/lb-controller/lb-controller/pkg/providers"
+)
+
+// restoreWait is how long a restored LoadBalancer keeps its address for a Service that is yet to come.
+const restoreWait = 10 * time.Minute
+
+func keyOfLoadBalancer(name string) kube.Key {
+	namespace, service, _ := strings.Cut(name, ".")
+	return kube.Key{Namespace: namespace, Name: service}
+}
+
+func (c *controller) ingestLoadBalancers(starting bool) {
+	var found []*entry
+	for key, change := range c.inputs.loadBalancers.Drain() {
+		if c.writer.wasDeleted(key.Name, change.Value) {
+			continue
+		}
+		e := c.entry(keyOfLoadBalancer(key.Name))
+		unknown := e.plan == nil && e.stored == nil && !e.mayExist && !e.retiring
+		if c.observeLoadBalancer(e, change.Value); unknown && e.stored != nil {
+			found = append(found, e)
+		} else if change.Deleted && e.service == nil {
+			e.awaitedUntil = time.Time{}
+			c.replan(e)
+		}
+	}
+	slices.SortFunc(found, func(a, b *entry) int {
+		return cmp.Or(a.stored.CreationTimestamp.Compare(b.stored.CreationTimestamp.Time), olderFirst(a, b))
+	})
+	for _, e := range found {
+		c.adoptLoadBalancer(e)
+		if e.service == nil && (!starting || e.stored.Spec.Installation != c.installation()) {
+			e.awaitedUntil = e.stored.CreationTimestamp.Add(restoreWait)
+			c.after(time.Until(e.awaitedUntil), func() { c.replan(e) })
+		}
+		c.replan(e)
+	}
+}
+
+// observeLoadBalancer takes a copy from the watch or from our own write; nil means
+// deleted. The plan stays as it is, so whatever someone else did to the object is undone.
+func (c *controller) observeLoadBalancer(e *entry, latest *v1beta1.LoadBalancer) {
+	if latest != nil && e.stored != nil && !newer(latest, e.stored) {
+		return
+	}
+	e.stored = latest
+	c.matchPlan(e)
+	c.touch(e)
+}
+
+// matchPlan notes whether the plan is stored. Only then may others have what it gave up.
+func (c *controller) matchPlan(e *entry) {
+	if e.plan == nil || e.stored == nil || !equality.Semantic.DeepEqual(e.plan, &e.stored.Spec) {
+		return
+	}
+	e.plan = &e.stored.Spec
+	c.settle(e)
+}
+
+func (c *controller) settle(e *entry) {
+	if e.planStored() && !e.writing && c.pools.Settle(e.key.String()) {
+		c.retryWaiting()
+		c.reportConfigSoon()
+	}
+}
+
+// adoptLoadBalancer makes a stored plan the entry's own. It goes by the Service's
+// name and not its UID, so that a restore from backup renumbers nothing.
+func (c *controller) adoptLoadBalancer(e *entry) {
+	spec := &e.stored.Spec
+	if balancer, result, holds := holdingsOf(spec); holds {
+		if err := c.metal.Adopt(balancer, result); err != nil {
+			c.Log.Warn("dropping a LoadBalancer that clashes with an older one", "service", e.key.String(), "error", err)
+			return
+		}
+		e.holds = true
+	}
+	c.setPlan(e, spec)
+}
+
+// adoptStatus reserves addresses that another controller left in a Service's status.
+// It does so even for a Service that is rejected, which would otherwise lose them.
+func (c *controller) adoptStatus(e *entry, spec service.Spec) {
+	if e.holds || e.plan != nil || c.onCloud() || spec.Request.ClusterIPOnly || spec.Request.NodeAddresses {
+		return
+	}
+	var result providers.Result
+	wanted := slices.Clone(spec.Request.Families)
+	for _, ingress := range e.service.Status.LoadBalancer.Ingress {
+		ip, err := netip.ParseAddr(ingress.IP)
+		if i := slices.Index(wanted, service.FamilyOf(ip)); err == nil && i >= 0 {
+			wanted = slices.Delete(wanted, i, i+1)
+			result.Addresses = append(result.Addresses, providers.Address{IP: ip})
+		}
+	}
+	if len(result.Addresses) == 0 {
+		return
+	}
+	balancer := c.balancerFor(e, spec, capabilities.Plan{Families: spec.Request.Families})
+	balancer.Request.Listeners = slices.DeleteFunc(slices.Clone(spec.Request.Listeners), func(l capabilities.Listener) bool { return l.Auto })
+	if err := c.metal.Adopt(balancer, result); err != nil {
+		c.Log.Warn("cannot keep the address in a Service's status", "service", e.key.String(), "error", err)
+		return
+	}
+	e.holds = true
+	c.reportConfigSoon()
+}

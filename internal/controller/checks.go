@@ -1,0 +1,222 @@
+package controller
+
+import (
+	"fmt"
+	"iter"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/lb-controller/lb-controller/api/v1beta1"
+	"github.com/lb-controller/lb-controller/internal/cluster"
+	"github.com/lb-controller/lb-controller/internal/election"
+	"github.com/lb-controller/lb-controller/internal/kube"
+	"github.com/lb-controller/lb-controller/internal/service"
+)
+
+// The reasons that the controller itself gives.
+const (
+	reasonAllocated    = "Allocated"
+	reasonProgrammed   = "Programmed"
+	reasonAnnounced    = "Announced"
+	reasonStoreFailed  = "StoreFailed"
+	reasonNodeFailed   = "NodeFailed"
+	reasonPortConflict = "PortConflict"
+	reasonSessionDown  = "SessionDown"
+)
+
+// True conditions name no node, so that a failover rewrites no Service.
+var (
+	programmed = service.Pass(reasonProgrammed, "Its listeners are in place.")
+	announced  = service.Pass(reasonAnnounced, "Its addresses are announced.")
+)
+
+// check works out a Service's conditions. From Allocated on they describe the stored
+// plan, which is the last good one while an edit is refused.
+func (c *controller) check(e *entry) service.Checks {
+	checks := service.Checks{Accepted: e.accepted, Allocated: e.allocated, Warnings: slices.Clone(e.warnings)}
+	if e.plan != nil && !e.planStored() && checks.Allocated.Reason == "" {
+		checks.Allocated = service.Fail(reasonStoreFailed, fmt.Sprintf("The API server does not take its LoadBalancer: %v.", e.planRetry.err))
+	}
+	if e.stored == nil {
+		return checks
+	}
+	spec := &e.stored.Spec
+	checks.Programmed, checks.Announced = c.checkProgrammed(e), c.checkAnnounced(e)
+	if checks.Allocated.Reason == "" {
+		if checks.Allocated = holding(spec); needsCloud(spec) && len(spec.Addresses) == 0 {
+			checks.Allocated = c.cloudCheck(e)
+		}
+	}
+	checks.Warnings = append(checks.Warnings, c.warnings(e)...)
+	return checks
+}
+
+func (c *controller) checkProgrammed(e *entry) service.Check {
+	lb, view := e.stored, c.nodeView()
+	if needsCloud(&lb.Spec) {
+		if check := c.cloudCheck(e); !check.OK || lb.Spec.Forwarding == v1beta1.ForwardingProxy {
+			return check
+		}
+	}
+	confirmed := lb.Status.ProgrammedGeneration == lb.Generation
+	faults := c.faultsOf(lb, !confirmed)
+	failures := slices.DeleteFunc(slices.Clone(faults), func(f nodeFault) bool { return f.Reason != reasonNodeFailed })
+	conflicts := slices.DeleteFunc(faults, func(f nodeFault) bool { return f.Reason != reasonPortConflict })
+	switch {
+	case len(view.live) == 0:
+		return service.Fail(string(election.NoEligibleNode), fmt.Sprintf(
+			"No node has a running speaker. Start the speakers with --namespace %s, and see whether their Pods are running.", c.Client.Namespace))
+	case len(failures) > 0:
+		return service.Fail(reasonNodeFailed, describeFaults(failures))
+	case len(conflicts) > 0:
+		return service.Fail(reasonPortConflict, describeConflicts(conflicts))
+	case lb.Spec.NodePool != nil && len(c.neededNodes(e)) == 0:
+		return service.Fail(string(election.NoEligibleNode), fmt.Sprintf(
+			"Pool %s selects no node that has a running speaker and an address of its type in the Service's families. Widen its nodeSelectors, or change its type.", lb.Spec.NodePool.Name))
+	case !confirmed:
+		return service.Fail(service.ReasonPending, "Waiting for the nodes to apply the plan.")
+	}
+	return programmed
+}
+
+// faultsOf lists the faults that concern a plan: its own, and those of whole nodes
+// that have a role in it or, with anyNode, that might get one.
+func (c *controller) faultsOf(lb *v1beta1.LoadBalancer, anyNode bool) []nodeFault {
+	view := c.nodeView()
+	faults := slices.Clone(view.faults[lb.Name])
+	for _, fault := range view.faults[""] {
+		if anyNode || slices.ContainsFunc(lb.Status.Nodes, func(role v1beta1.NodeRole) bool { return role.Node == fault.node }) {
+			faults = append(faults, fault)
+		}
+	}
+	return faults
+}
+
+// byText words each distinct text once, with the nodes that it is true of.
+func byText(format string, count int, item func(i int) (node, text string)) []string {
+	nodes := map[string][]string{}
+	for i := range count {
+		node, text := item(i)
+		nodes[text] = append(nodes[text], node)
+	}
+	var lines []string
+	for _, text := range slices.Sorted(maps.Keys(nodes)) {
+		lines = append(lines, fmt.Sprintf(format, abridge(slices.Compact(nodes[text]), 8, ", "), text))
+	}
+	return lines
+}
+
+func describeFaults(faults []nodeFault) string {
+	return abridge(byText("On %s: %s.", len(faults), func(i int) (string, string) {
+		return faults[i].node, strings.TrimSuffix(faults[i].Message, ".")
+	}), 4, " ")
+}
+
+func describeConflicts(conflicts []nodeFault) string {
+	held := byText("%[2]s on %[1]s", len(conflicts), func(i int) (string, string) { return conflicts[i].node, conflicts[i].Ports })
+	return fmt.Sprintf("A host process or a hostPort holds %s. It is left alone there, and the rest is served. Stop the holder, choose another port, or narrow the pool's nodeSelectors.",
+		abridge(held, 8, "; "))
+}
+
+func (c *controller) checkAnnounced(e *entry) service.Check {
+	lb := e.stored
+	if lb.Spec.Delivery != v1beta1.DeliveryAnnounced {
+		return service.Pass(service.ReasonNotApplicable, "Its addresses need no announcing.")
+	}
+	whole := election.ServiceOf(lb)
+	for endpoint := range c.usableEndpoints(e.key) {
+		whole.Endpoints = append(whole.Endpoints, election.Endpoint{Node: endpoint.Node, IPv6: endpoint.IP.Is6(), Terminating: endpoint.Terminating})
+	}
+	for _, address := range whole.Addresses {
+		if check := c.checkAddress(lb, whole, address); !check.OK {
+			return check
+		}
+	}
+	// In direct mode answers pass through the pod's node, so that node must be ready too.
+	if !service.Current(e.service.Status.Conditions, v1beta1.ConditionAnnounced).OK {
+		var ready []string
+		for _, role := range lb.Status.Nodes {
+			if role.Forwards {
+				ready = append(ready, role.Node)
+			}
+		}
+		if needed := c.neededNodes(e); slices.ContainsFunc(c.missing(needed, ready), func(node string) bool { return !c.lostTo(lb.Status.Node, node) }) {
+			return service.Fail(service.ReasonPending, "Waiting for the pods' nodes to apply the plan.")
+		}
+	}
+	return announced
+}
+
+func (c *controller) checkAddress(lb *v1beta1.LoadBalancer, whole election.Service, address election.Address) service.Check {
+	claimed := slices.ContainsFunc(lb.Status.Nodes, func(role v1beta1.NodeRole) bool {
+		return slices.Contains(role.Layer2, address.IP.String()) || slices.Contains(role.BGP, address.IP.String())
+	})
+	// With a claim it only remains to see that it is not a sharer's doing, which needs no nodes.
+	var nodes []election.Node
+	if !claimed {
+		nodes = c.nodeView().electorate
+	}
+	whole.Addresses = []election.Address{address}
+	group := election.Group{whole}
+	layer2, bgp := election.Layer2(group, c.config, nodes), election.BGP(group, c.config, nodes)
+
+	switch {
+	case layer2.Reason == election.NoAdvertisement && bgp.Reason == election.NoAdvertisement:
+		return service.Fail(string(election.NoAdvertisement), fmt.Sprintf(
+			"No L2Advertisement or BGPAdvertisement covers %s of pool %q for this Service. Create one in namespace %s; an empty one covers every pool.",
+			address.IP, address.Pool, c.Client.Namespace))
+	case layer2.Reason == election.NoEndpoints || bgp.Reason == election.NoEndpoints:
+		return service.Fail(string(election.NoEndpoints), fmt.Sprintf(
+			"No ready pod has an %s address, so %s is not announced. Check the Service's selector, and that its pods are ready.", service.FamilyOf(address.IP), address.IP))
+	case claimed:
+		return announced
+	case layer2.Winner() == "" && bgp.Winner() == "":
+		out := slices.Concat(layer2.Out, bgp.Out)
+		why := byText("%s: %s", len(out), func(i int) (string, string) { return out[i].Node, out[i].Why.String() })
+		return service.Fail(string(election.NoEligibleNode), fmt.Sprintf("No node may announce %s. %s. Mend that on one node.", address.IP, strings.Join(why, "; ")))
+	case layer2.Winner() == "":
+		if down := c.sessionsDown(group, address, bgp.Ranked); len(down) > 0 {
+			return service.Fail(reasonSessionDown, fmt.Sprintf(
+				"No BGP session that carries %s is up: %s. Check the router's side, and the BGPPeer's address, ASNs and password; its status has each node's last error.",
+				address.IP, abridge(down, 4, "; ")))
+		}
+	}
+	return service.Fail(service.ReasonPending, "Waiting for a node to announce it.")
+}
+
+// sessionsDown lists the sessions that would carry an address, unless one of them is up.
+// It leaves out their states, which change with every attempt to connect.
+func (c *controller) sessionsDown(group election.Group, address election.Address, nodes []string) []string {
+	var down [][2]string
+	for _, node := range slices.Sorted(slices.Values(nodes)) {
+		for _, peer := range election.Peers(group, c.config, c.nodes[node].Labels, address.IP) {
+			if slices.ContainsFunc(c.speakers.reports[node].Sessions, func(s v1beta1.Session) bool {
+				return s.Peer == peer && s.State == v1beta1.SessionEstablished
+			}) {
+				return nil
+			}
+			down = append(down, [2]string{node, peer})
+		}
+	}
+	return byText("BGPPeer %[2]s is down on %[1]s", len(down), func(i int) (string, string) { return down[i][0], down[i][1] })
+}
+
+func (c *controller) usableEndpoints(key kube.Key) iter.Seq[cluster.Endpoint] {
+	return func(yield func(cluster.Endpoint) bool) {
+		for _, slice := range c.endpoints.Of(key) {
+			for _, endpoint := range slice.Endpoints {
+				if endpoint.Usable() && !yield(endpoint) {
+					return
+				}
+			}
+		}
+	}
+}
+
+func describeEndpoint(endpoint cluster.Endpoint) string {
+	if endpoint.Pod != "" {
+		return endpoint.Pod
+	}
+	return endpoint.IP.String()
+}
