@@ -15,9 +15,33 @@ type arrangement struct {
 	moved int
 }
 
+// arrange gives one family's parts.
+func (d *decision) arrange(layouts []layout, family Family) arrangement {
+	best := d.arrangeBest(layouts, d.previous(family))
+	// A narrower layout may fit the parts just chosen. Take it now, and not as a second change later.
+	for range len(layouts) - 1 {
+		next := d.arrangeBest(layouts, best.parts)
+		if next.shape == best.shape {
+			break
+		}
+		best = next
+	}
+	if best.widened {
+		d.measure(best.shape) // for the facts that it rests on
+	}
+	for i := range best.parts {
+		part := &best.parts[i]
+		part.Family = family
+		if best.widened {
+			carried := ports.NewSet(part.Listeners...)
+			part.Widened = !carried.Intersect(d.asked.set).Equal(carried)
+		}
+	}
+	return best
+}
+
 // arrangeBest picks the layout that moves the fewest ports, then the one with the fewest parts.
-func (d *decision) arrangeBest(layouts []layout, family Family) arrangement {
-	previous := d.previous(family)
+func (d *decision) arrangeBest(layouts []layout, previous []Part) arrangement {
 	var best arrangement
 	for i, l := range layouts {
 		a := arrangement{layout: l, parts: d.pack(l, previous)}
@@ -31,17 +55,6 @@ func (d *decision) arrangeBest(layouts []layout, family Family) arrangement {
 		}
 		if i == 0 || cmp.Or(cmp.Compare(a.moved, best.moved), cmp.Compare(len(a.parts), len(best.parts))) < 0 {
 			best = a
-		}
-	}
-	if best.widened {
-		d.measure(best.shape) // for the facts that it rests on
-	}
-	for i := range best.parts {
-		part := &best.parts[i]
-		part.Family = family
-		if best.widened {
-			carried := ports.NewSet(part.Listeners...)
-			part.Widened = !carried.Intersect(d.asked.set).Equal(carried)
 		}
 	}
 	slices.SortFunc(best.parts, byIndex)

@@ -27,7 +27,7 @@ func Decide(request Request, profile Profile) Plan {
 	plan := Plan{Verdict: Accept, Families: d.families, Passthrough: d.passthrough}
 	var primary arrangement
 	for i, family := range d.families {
-		best := d.arrangeBest(layouts, family)
+		best := d.arrange(layouts, family)
 		if no := d.checkParts(best.layout, len(best.parts)); no != nil {
 			return d.reject(no, d.alternatives(profile.matrix))
 		}
@@ -49,9 +49,8 @@ type decision struct {
 	asked   *shape
 	facts   *facts
 
-	families        []Family
-	passthrough     bool
-	remappedForIPv6 bool
+	families    []Family
+	passthrough bool
 	// doubts are the unverified facts that the outcome rests on.
 	doubts []anyFact
 }

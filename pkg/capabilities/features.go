@@ -28,8 +28,10 @@ func (d *decision) checkFeatures() *refusal {
 		return d.lacks(ReasonFeatureNotSupported, "cannot serve on the nodes' own addresses", "Drop the pool")
 	case r.firstAuto() != nil && !d.has(&f.pools):
 		return d.lacks(ReasonFeatureNotSupported, fmt.Sprintf("has no pool to pick %q from", r.firstAuto().spelling()), "Name the outside port")
-	case r.Forwarding == Direct && !d.passthrough:
+	case r.Forwarding == Direct && !d.has(&f.passthrough):
 		return d.lacks(ReasonFeatureNotSupported, "remaps to node ports, but "+prefix+"forwarding: direct needs packets that still have the Service's address", "Use nat")
+	case r.Local && slices.ContainsFunc(d.asked.protocols, func(p ports.Protocol) bool { return p != ports.TCP }) && !d.has(&f.localBeyondTCP):
+		return d.lacks(ReasonFeatureNotSupported, "can tell which nodes have a pod only by TCP, so externalTrafficPolicy: Local would lose other packets", "Use Cluster")
 	case !bool(f.duplicateTargetPorts.value) || f.duplicateTargetPorts.unverified:
 		if no := checkTargets(r, f.name, "Give each its own targetPort"); no != nil && !d.has(&f.duplicateTargetPorts) {
 			return no
@@ -74,7 +76,7 @@ func (d *decision) checkAnnotations() *refusal {
 	return nil
 }
 
-// chooseFamilies keeps the families that the provider serves, and learns from them how it delivers.
+// chooseFamilies keeps the families that the provider serves.
 func (d *decision) chooseFamilies() *refusal {
 	asked := d.request.families()
 	choices := [][]Family{asked}
@@ -95,10 +97,7 @@ func (d *decision) chooseFamilies() *refusal {
 		}}
 	}
 	d.families = choices[i]
-	d.passthrough = d.has(&d.facts.passthrough)
-	if d.passthrough && slices.Contains(d.families, IPv6) && d.has(&d.facts.remapsIPv6) {
-		d.passthrough, d.remappedForIPv6 = false, true
-	}
+	d.passthrough = bool(d.facts.passthrough.value)
 	return nil
 }
 

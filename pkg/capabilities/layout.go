@@ -23,7 +23,7 @@ type layout struct {
 // measure finds what a shape takes, or why it cannot be carried as it is.
 func (d *decision) measure(s *shape) (layout, *refusal) {
 	if s.whole() {
-		if len(consult(d, &d.facts.wholeAddress)) == 0 || d.remappedForIPv6 {
+		if len(consult(d, &d.facts.wholeAddress)) == 0 {
 			return layout{}, d.lacks(ReasonProtocolNotSupported, `cannot carry "all", the whole address with ICMP and the other IP protocols`, "List the ports")
 		}
 		return layout{shape: s, listeners: 1, parts: 1}, nil

@@ -121,7 +121,12 @@ func (d *decision) doubtsInWords() []string {
 // listeners lists what was asked for, in the annotation's spelling.
 func (d *decision) listeners() string {
 	sorted := slices.Clone(d.request.Listeners)
-	slices.SortStableFunc(sorted, func(a, b Listener) int { return compareSpans(a.Span, b.Span) })
+	slices.SortStableFunc(sorted, func(a, b Listener) int {
+		if order := cmp.Or(compareSpans(a.Span, b.Span), cmp.Compare(a.Last, b.Last)); order != 0 {
+			return order
+		}
+		return strings.Compare(a.spelling(), b.spelling())
+	})
 	var words []string
 	for _, l := range sorted[:min(len(sorted), mostListenersShown)] {
 		words = append(words, l.spelling())

@@ -56,7 +56,7 @@ type facts struct {
 
 	mixedProtocols, allPorts, sharedAddress, passthrough, duplicateTargetPorts fact[flag]
 	sourceRanges, affinity, staticAddress, pools                               fact[flag]
-	familiesShareListeners, udpOnIPv6, remapsIPv6, uniqueNodePorts             fact[flag]
+	familiesShareListeners, udpOnIPv6, localBeyondTCP, uniqueNodePorts         fact[flag]
 }
 
 // newFacts gives the values of the facts that a profile does not state.
@@ -68,6 +68,7 @@ func newFacts(name string) *facts {
 	f.internal.value = neverInternal
 	f.duplicateTargetPorts.value = true
 	f.udpOnIPv6.value = true
+	f.localBeyondTCP.value = true
 	return f
 }
 
@@ -91,7 +92,6 @@ func (f *facts) fields() []field {
 		{"familiesShareListeners", &f.familiesShareListeners, "Whether a dual-stack Service's listeners count twice against maxListeners."},
 		{"sharedAddress", &f.sharedAddress, "Whether a Service's parts share one address. If not, a split needs allow-split."},
 		{"passthrough", &f.passthrough, "Whether nodes see the Service's own address and port. If not, the provider remaps to node ports."},
-		{"remapsIPv6", &f.remapsIPv6, "Whether a passthrough provider remaps after all when the Service has IPv6."},
 		{"duplicateTargetPorts", &f.duplicateTargetPorts, "Whether two ports can have one targetPort."},
 		{"uniqueNodePorts", &f.uniqueNodePorts, "Whether listeners need different node ports even on different protocols."},
 		{"reservedPorts", &f.reservedPorts, "The ports that a listener cannot have."},
@@ -99,6 +99,7 @@ func (f *facts) fields() []field {
 		{"udpOnIPv6", &f.udpOnIPv6, "Whether UDP works when the Service has IPv6."},
 		{"sourceRanges", &f.sourceRanges, "Whether a firewall can enforce loadBalancerSourceRanges, and close what a widened part opens."},
 		{"affinity", &f.affinity, "Whether sessionAffinity: ClientIP works."},
+		{"localBeyondTCP", &f.localBeyondTCP, "Whether externalTrafficPolicy: Local works for UDP and SCTP."},
 		{"staticAddress", &f.staticAddress, "Whether a Service can ask for its address."},
 		{"internal", &f.internal, "Whether the balancer is internal: never, optional or always."},
 		{"pools", &f.pools, "Whether addresses come from IPAddressPools, which auto ports, sharing keys and node addresses need."},
