@@ -50,6 +50,9 @@ func (x *Index) Set(name string, addresses []Address) {
 	}
 }
 
+// Holders names the Services on an address. The result is good until the next Set.
+func (x *Index) Holders(ip netip.Addr) []string { return x.holders[ip] }
+
 // Members returns the sorted names in a Service's group, its own included.
 func (x *Index) Members(name string) []string {
 	members := []string{name}

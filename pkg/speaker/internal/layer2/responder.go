@@ -206,6 +206,15 @@ func (r *Responder) Links() []Link {
 	return links
 }
 
+// Addresses lists the node's own addresses on those interfaces.
+func (r *Responder) Addresses() []netip.Addr {
+	var addresses []netip.Addr
+	for _, d := range r.chosen {
+		addresses = append(addresses, d.addresses...)
+	}
+	return addresses
+}
+
 // Failures has one error for each interface that cannot answer, sorted by its name.
 func (r *Responder) Failures() []error {
 	var failures []error

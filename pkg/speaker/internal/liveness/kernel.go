@@ -46,6 +46,7 @@ func rawSocket(family, protocol int) int {
 	if err != nil {
 		return -1
 	}
+	enlargeBuffers(fd)
 	// A set bit blocks a type. Without the filter there is only more to read.
 	if family == unix.AF_INET {
 		_ = unix.SetsockoptInt(fd, unix.SOL_RAW, unix.ICMP_FILTER, ^(1 << ipv4.ICMPTypeEchoReply))
@@ -58,6 +59,14 @@ func rawSocket(family, protocol int) int {
 	filter.Data[ipv6.ICMPTypeEchoReply/32] &^= 1 << (ipv6.ICMPTypeEchoReply % 32)
 	_ = unix.SetsockoptICMPv6Filter(fd, unix.IPPROTO_ICMPV6, unix.ICMPV6_FILTER, &filter)
 	return fd
+}
+
+// enlargeBuffers makes room for every node speaking at once, and for the packets that
+// wait on dead neighbours' ARP. Without NET_ADMIN the defaults stay.
+func enlargeBuffers(fd int) {
+	for _, option := range []int{unix.SO_RCVBUFFORCE, unix.SO_SNDBUFFORCE} {
+		_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, option, 4<<20)
+	}
 }
 
 func (k *kernels) knock(node netip.AddrPort) {

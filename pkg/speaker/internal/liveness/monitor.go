@@ -82,8 +82,9 @@ func Listen(options Options) (*Monitor, error) {
 	if err != nil {
 		return nil, fmt.Errorf("opening the gossip port: %w", err)
 	}
-	// Every node may speak at once. The kernel caps this, and a loss is retried.
-	_ = conn.SetReadBuffer(2 << 20)
+	if raw, err := conn.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { enlargeBuffers(int(fd)) }) // It fails only once closed.
+	}
 	w := &wire{kernels: newKernels(), conn: conn, dropped: promauto.With(options.Registerer).NewCounterVec(prometheus.CounterOpts{
 		Name: "lb_controller_gossip_dropped_packets_total",
 		Help: "Gossip packets dropped: unauthenticated (wrong key, or malformed) or send_failed.",

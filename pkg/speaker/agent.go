@@ -1,0 +1,166 @@
+package speaker
+
+import (
+	"context"
+	"log/slog"
+	"net/netip"
+	"time"
+
+	"github.com/lb-controller/lb-controller/internal/cluster"
+	"github.com/lb-controller/lb-controller/internal/config"
+	"github.com/lb-controller/lb-controller/internal/election"
+	"github.com/lb-controller/lb-controller/internal/kube"
+	"github.com/lb-controller/lb-controller/pkg/speaker/internal/forward"
+	"github.com/lb-controller/lb-controller/pkg/speaker/internal/layer2"
+	"github.com/lb-controller/lb-controller/pkg/speaker/internal/liveness"
+)
+
+// agent is the state that the loop owns.
+type agent struct {
+	options Options
+	log     *slog.Logger
+	metrics metrics
+	wake    kube.Wake
+	// alarm is when the loop must turn even if nothing wakes it, or zero.
+	alarm time.Time
+
+	feeds     *feeds
+	forwarder *forward.Forwarder
+	responder *layer2.Responder
+	routes    *routes
+	monitor   *liveness.Monitor
+	lease     *lease
+	doubts    *doubts
+	writer    *writer
+
+	config    *config.Config
+	keyed     bool
+	nodes     nodes
+	endpoints cluster.Endpoints
+	balancers map[string]*balancer
+	index     election.Index
+	queue     queue
+	join      join
+
+	// claims and routeClaims wait for the rules to be in place.
+	claims      map[netip.Addr]layer2.Claim
+	routeClaims map[netip.Addr]routeClaim
+	// held has the addresses that this node has won by layer 2.
+	held map[netip.Addr]bool
+	// failure is why the rules are not in place, or nil.
+	failure error
+	// routesStarting is what routes.starting last said.
+	routesStarting bool
+
+	roles  roles
+	report report
+}
+
+func newAgent(options Options, wake kube.Wake, forwarder *forward.Forwarder, responder *layer2.Responder, monitor *liveness.Monitor) *agent {
+	metrics := newMetrics(options.Registerer)
+	responder.Pause(true)
+	return &agent{
+		options: options, log: options.Log, metrics: metrics, wake: wake,
+		feeds: newFeeds(options, wake), forwarder: forwarder, responder: responder, monitor: monitor,
+		routes: newRoutes(routesOptions{Node: options.Node, Log: options.Log, Registerer: options.Registerer, RestartTime: options.RestartHold}),
+		lease:  newLease(options, metrics),
+		doubts: newDoubts(options.Client, monitor, wake),
+		writer: newWriter(options, metrics, wake),
+
+		nodes: newNodes(options.Node), balancers: map[string]*balancer{}, queue: newQueue(), join: join{joining: true},
+		claims: map[netip.Addr]layer2.Claim{}, routeClaims: map[netip.Addr]routeClaim{}, held: map[netip.Addr]bool{},
+		routesStarting: true, roles: newRoles(),
+	}
+}
+
+func (a *agent) run(ctx context.Context) {
+	timer := time.NewTimer(0)
+	for {
+		select {
+		case <-a.wake:
+		case <-a.routes.wake():
+		case <-timer.C:
+		case <-ctx.Done():
+		}
+		if ctx.Err() != nil {
+			return
+		}
+		a.alarm = time.Time{}
+		a.turn(ctx)
+		if timer.Stop(); !a.alarm.IsZero() {
+			timer.Reset(time.Until(a.alarm))
+		}
+	}
+}
+
+// wakeAt asks for a turn. It must be asked anew in every turn until then.
+func (a *agent) wakeAt(when time.Time) {
+	if a.alarm.IsZero() || when.Before(a.alarm) {
+		a.alarm = when
+	}
+}
+
+func (a *agent) turn(ctx context.Context) {
+	start := time.Now()
+	if !a.readInputs() {
+		return
+	}
+	a.readLiveness(ctx)
+	if a.mayElect() {
+		elected := a.electQueued()
+		if a.apply() {
+			a.finishJoining()
+			a.announce()
+		}
+		a.responder.Flush()
+		if a.join.started {
+			a.routes.flush()
+			a.updateRoles()
+		}
+		if elected > 0 {
+			a.metrics.syncSeconds.Observe(time.Since(start).Seconds())
+		}
+	}
+	a.sendReport()
+}
+
+// apply puts the rules in place, and reports whether they are.
+func (a *agent) apply() bool {
+	err := a.forwarder.Apply()
+	switch {
+	case err != nil:
+		a.metrics.syncErrors.Inc()
+		if a.failure == nil {
+			a.log.Error("cannot put the rules in place, so nothing new is announced", "error", err)
+		}
+	case a.failure != nil:
+		a.log.Info("the rules are in place again")
+	}
+	a.failure, a.join.applied = err, true
+	return err == nil
+}
+
+// announce starts the announcements that waited for their rules.
+func (a *agent) announce() {
+	for ip, claim := range a.claims {
+		a.responder.Set(ip, claim)
+	}
+	for ip, claim := range a.routeClaims {
+		a.routes.set(ip, claim)
+	}
+	if len(a.claims)+len(a.routeClaims) > 0 {
+		a.claims, a.routeClaims = map[netip.Addr]layer2.Claim{}, map[netip.Addr]routeClaim{}
+	}
+	a.metrics.layer2Addresses.Set(float64(len(a.held)))
+}
+
+func (a *agent) dropClaim(ip netip.Addr) {
+	delete(a.claims, ip)
+	delete(a.held, ip)
+	a.responder.Remove(ip)
+}
+
+func (a *agent) dropRoute(ip netip.Addr) {
+	delete(a.routeClaims, ip)
+	a.routes.remove(ip)
+}

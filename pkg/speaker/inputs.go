@@ -1,0 +1,178 @@
+package speaker
+
+import (
+	"maps"
+	"net/netip"
+	"slices"
+
+	"github.com/lb-controller/lb-controller/api/v1beta1"
+	"github.com/lb-controller/lb-controller/internal/cluster"
+	"github.com/lb-controller/lb-controller/internal/election"
+	"github.com/lb-controller/lb-controller/internal/kube"
+)
+
+// balancer is one LoadBalancer, and what this node has made of it.
+type balancer struct {
+	// lb is replaced only when its spec changes, so its status is stale: use the next field.
+	lb     *v1beta1.LoadBalancer
+	status v1beta1.LoadBalancerStatus
+	// addresses are those to announce.
+	addresses []election.Address
+	// unsent is true until the forwarder has been given the present plan and endpoints.
+	unsent bool
+	// announcing and nodeAddresses are as last given to the forwarder.
+	announcing    bool
+	nodeAddresses []netip.Addr
+
+	outcome
+	duty
+}
+
+func (b *balancer) service() kube.Key {
+	return kube.Key{Namespace: b.lb.Spec.Service.Namespace, Name: b.lb.Spec.Service.Name}
+}
+
+// readInputs takes in what has changed, and reports whether the picture is whole.
+func (a *agent) readInputs() bool {
+	if !a.feeds.synced() || !a.responder.Scanned() {
+		return false
+	}
+	a.readKey()
+	a.readNodes()
+	a.readSpeakers()
+	a.readConfig()
+	a.readLinks()
+	a.readServiceCIDRs()
+	for key, change := range a.feeds.pods.Drain() {
+		a.forwarder.SetPod(key.String(), change.Value)
+	}
+	for key, change := range a.feeds.balancers.Drain() {
+		a.setBalancer(key.Name, change.Value)
+	}
+	a.endpoints.Apply(a.feeds.slices.Drain(), func(service kube.Key) {
+		if b := a.balancers[kube.LoadBalancerName(service)]; b != nil {
+			b.unsent = true
+			a.queue.now[b.lb.Name] = true
+		}
+	})
+	return a.isComplete()
+}
+
+// readKey keeps the last good key when the Secret goes, so that gossip goes on.
+func (a *agent) readKey() {
+	for _, change := range a.feeds.key.Drain() {
+		if change.Deleted {
+			continue
+		}
+		if err := a.monitor.SetKey(change.Value); err != nil {
+			a.log.Error("the gossip key is unusable; delete the Secret and the controller makes another", "secret", kube.GossipSecret, "error", err)
+			continue
+		}
+		a.keyed = true
+	}
+}
+
+func (a *agent) readConfig() {
+	cfg := a.feeds.config.Config()
+	if cfg == a.config {
+		return
+	}
+	a.config = cfg
+	a.configure()
+	a.queue.everything(a.balancers, 0)
+}
+
+// configure passes on the configuration and this node's own facts.
+func (a *agent) configure() {
+	self := a.nodes.own()
+	if a.config == nil || self == nil {
+		return
+	}
+	var named []string
+	for _, advertisement := range a.config.Layer2 {
+		named = append(named, advertisement.Interfaces...)
+	}
+	addresses := slices.Concat(self.Internal, self.External)
+	a.responder.Include(named, addresses)
+	a.routes.configure(a.config, self.Labels, addresses)
+}
+
+func (a *agent) readLinks() {
+	had := len(a.responder.Links())
+	if !a.responder.Refresh() {
+		return
+	}
+	links := a.responder.Links()
+	a.nodes.unplugged = len(links) == 0
+	if len(links) > had {
+		// Before anything is announced there: what this node won while cut off, it has not won.
+		a.monitor.Reconnected()
+	}
+	a.roles.reviewAll(a.balancers)
+}
+
+func (a *agent) readServiceCIDRs() {
+	changes := a.feeds.serviceCIDRs.Drain()
+	if len(changes) == 0 && a.join.applied {
+		return
+	}
+	for key, change := range changes {
+		if a.feeds.cidrs[key.Name] = change.Value; change.Deleted {
+			delete(a.feeds.cidrs, key.Name)
+		}
+	}
+	prefixes := slices.Clone(a.options.ClusterCIDRs)
+	for _, name := range slices.Sorted(maps.Keys(a.feeds.cidrs)) {
+		prefixes = append(prefixes, a.feeds.cidrs[name]...)
+	}
+	a.forwarder.SetClusterCIDRs(prefixes)
+}
+
+// setBalancer takes a LoadBalancer's new state, which is nil when it has gone.
+func (a *agent) setBalancer(name string, lb *v1beta1.LoadBalancer) {
+	b := a.balancers[name]
+	if b != nil && lb != nil && lb.UID == b.lb.UID && lb.Generation == b.lb.Generation {
+		b.status = lb.Status
+		a.queue.now[name] = true
+		return
+	}
+	var before []election.Address
+	if b != nil {
+		before = b.addresses
+	}
+	if lb == nil {
+		delete(a.balancers, name)
+		a.index.Set(name, nil)
+		a.forwarder.DeleteService(name)
+		a.roles.review[name] = true
+	} else {
+		if b == nil {
+			b = &balancer{outcome: noOutcome}
+			a.balancers[name] = b
+		}
+		b.lb, b.status, b.addresses, b.unsent = lb, lb.Status, election.ServiceOf(lb).Addresses, true
+		a.index.Set(name, b.addresses)
+		a.queue.now[name] = true
+	}
+	for _, address := range before {
+		if holders := a.index.Holders(address.IP); len(holders) > 0 {
+			a.queue.now[holders[0]] = true
+		} else {
+			a.dropClaim(address.IP)
+			a.dropRoute(address.IP)
+		}
+	}
+}
+
+// servingEndpoints reduces a Service's slices to what the election needs.
+func servingEndpoints(from []*cluster.Slice) []election.Endpoint {
+	var endpoints []election.Endpoint
+	for _, slice := range from {
+		for _, e := range slice.Endpoints {
+			if e.Usable() {
+				endpoints = append(endpoints, election.Endpoint{Node: e.Node, IPv6: e.IP.Is6(), Terminating: e.Terminating})
+			}
+		}
+	}
+	return endpoints
+}

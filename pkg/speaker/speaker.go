@@ -1,0 +1,101 @@
+// Package speaker is the node agent. It forwards the Services that the controller has
+// accepted, announces the addresses that this node wins, and reports what it has done.
+//
+// One goroutine owns all state. Each turn of its loop, in agent.go, takes what changed
+// (inputs.go, nodes.go), elects (elect.go), forwards, announces, and reports (roles.go,
+// report.go).
+package speaker
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"net/netip"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/lb-controller/lb-controller/internal/kube"
+	"github.com/lb-controller/lb-controller/pkg/speaker/internal/forward"
+	"github.com/lb-controller/lb-controller/pkg/speaker/internal/layer2"
+	"github.com/lb-controller/lb-controller/pkg/speaker/internal/liveness"
+)
+
+// The defaults of Options.
+const (
+	DefaultFailoverTime = liveness.DefaultFailoverTime
+	DefaultRestartHold  = liveness.DefaultRestartHold
+)
+
+const gossipPort = 7956
+
+// Options configure a speaker. Client and Node are required.
+type Options struct {
+	Client *kube.Client
+	// Node is this node's name.
+	Node string
+	// MetalLBNamespace is where to read metallb.io objects, or empty.
+	MetalLBNamespace string
+	// ClusterCIDRs are pod and Service ranges that the cluster's objects do not show.
+	ClusterCIDRs []netip.Prefix
+	// IgnoreExcludeLabel announces despite the exclude-from-external-load-balancers label.
+	IgnoreExcludeLabel bool
+	// FailoverTime is about how long a dead node goes unnoticed. It grows beyond 32 nodes.
+	FailoverTime time.Duration
+	// RestartHold is how long this node keeps its addresses while its speaker restarts.
+	// When negative, it hands them over.
+	RestartHold time.Duration
+	Log         *slog.Logger
+	Registerer  prometheus.Registerer
+	// OnReady is called once, when the rules are in place and the node can be elected.
+	OnReady func()
+}
+
+// Run serves until ctx ends. It leaves the node's rules in place, so that traffic
+// flows on through a restart; Cleanup removes them.
+func Run(ctx context.Context, options Options) error {
+	if options.Client == nil || options.Node == "" {
+		return errors.New("a speaker needs a client and its node's name")
+	}
+	options.FailoverTime = cmp.Or(options.FailoverTime, DefaultFailoverTime)
+	options.RestartHold = max(0, cmp.Or(options.RestartHold, DefaultRestartHold))
+	options.Log = cmp.Or(options.Log, slog.Default())
+	if options.Registerer == nil {
+		options.Registerer = prometheus.NewRegistry()
+	}
+
+	wake := kube.NewWake()
+	forwarder, err := forward.New(forward.Options{Node: options.Node, Wake: wake.Signal, Log: options.Log, Registerer: options.Registerer})
+	if err != nil {
+		return err
+	}
+	defer forwarder.Close()
+	monitor, err := liveness.Listen(liveness.Options{
+		Node: options.Node, Port: gossipPort, FailoverTime: options.FailoverTime, RestartHold: options.RestartHold,
+		Wake: wake, Registerer: options.Registerer,
+	})
+	if err != nil {
+		return errors.Join(err, errors.New("is another speaker running on this node?"))
+	}
+	responder := layer2.New(layer2.Options{Log: options.Log, Registerer: options.Registerer, Wake: wake})
+	// Last of all, so that ARP is answered until a stand-in has heard of the restart.
+	defer responder.Close()
+	a := newAgent(options, wake, forwarder, responder, monitor)
+
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	var running sync.WaitGroup
+	for _, run := range []func(context.Context){monitor.Run, responder.Run, a.routes.run, a.lease.run, a.doubts.run, a.writer.run} {
+		running.Go(func() { run(ctx) })
+	}
+	running.Go(func() { err = forwarder.Run(ctx); stop(err) })
+	a.feeds.start(ctx, options.Client)
+	a.run(ctx)
+	running.Wait()
+	if errors.Is(err, context.Canceled) {
+		return nil
+	}
+	return err
+}
