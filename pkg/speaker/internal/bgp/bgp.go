@@ -135,7 +135,7 @@ func (s *Speaker) Apply(update Update) {
 			s.added.Signal()
 			s.wake.Signal()
 		}
-		current.want(settingsOf(peer, update.NodeAddresses), update.Routes[peer.Name])
+		current.want(settingsOf(peer, update), update.Routes[peer.Name])
 	}
 	for name, current := range s.sessions {
 		if !slices.ContainsFunc(update.Peers, func(p config.Peer) bool { return p.Name == name }) {

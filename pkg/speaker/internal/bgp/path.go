@@ -32,6 +32,9 @@ func (p path) nextHop(prefix netip.Prefix) netip.Addr {
 
 func findPath(s settings, node string) (p path, err error) {
 	n := s.neighbor
+	if s.rival != "" {
+		return path{}, fmt.Errorf("BGPPeer %s already connects this node to that router: narrow the nodeSelectors of one of the two", s.rival)
+	}
 	if n.link != "" {
 		p, err = findUnnumberedPath(n.link)
 	} else {

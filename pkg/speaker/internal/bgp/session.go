@@ -3,6 +3,7 @@ package bgp
 import (
 	"maps"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/lb-controller/lb-controller/api/v1beta1"
@@ -20,6 +21,8 @@ type settings struct {
 	neighbor           neighbor
 	bfd                config.BFD
 	nodeIPv4, nodeIPv6 netip.Addr
+	// rival names another peer that has the same connection, of which a router takes only one.
+	rival string
 }
 
 // neighbor holds the settings that only a new connection can change. See config.Peer.
@@ -34,7 +37,7 @@ type neighbor struct {
 	ipv4, ipv6                bool
 }
 
-func settingsOf(p config.Peer, nodeAddresses []netip.Addr) settings {
+func settingsOf(p config.Peer, update Update) settings {
 	s := settings{bfd: p.BFD, neighbor: neighbor{
 		localASN: p.LocalASN, peerASN: p.PeerASN,
 		address: p.Address, source: p.Source, routerID: p.RouterID, link: p.Interface, port: p.Port,
@@ -42,7 +45,13 @@ func settingsOf(p config.Peer, nodeAddresses []netip.Addr) settings {
 		password: p.Password, gracefulRestart: p.GracefulRestart, multiHop: p.MultiHop,
 		ipv4: p.IPv4, ipv6: p.IPv6,
 	}}
-	s.nodeIPv4, s.nodeIPv6 = firstOfEachFamily(nodeAddresses)
+	s.nodeIPv4, s.nodeIPv6 = firstOfEachFamily(update.NodeAddresses)
+	first := update.Peers[slices.IndexFunc(update.Peers, func(other config.Peer) bool {
+		return other.Address == p.Address && other.Interface == p.Interface && other.Port == p.Port && other.Source == p.Source
+	})]
+	if first.Name != p.Name {
+		s.rival = first.Name
+	}
 	return s
 }
 

@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"os"
 	"strconv"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -98,6 +99,15 @@ func (s *socket) progress() (acknowledged, written uint64) {
 func (s *socket) hangUp() {
 	if s != nil {
 		_ = unix.Shutdown(s.fd, unix.SHUT_RDWR) // It fails only when the connection has ended already.
+	}
+}
+
+// awaitClose waits until the router has closed its end too.
+func (s *socket) awaitClose(limit time.Duration) {
+	for deadline := time.Now().Add(limit); s != nil && time.Now().Before(deadline); time.Sleep(2 * time.Millisecond) {
+		if info, err := unix.GetsockoptTCPInfo(s.fd, unix.IPPROTO_TCP, unix.TCP_INFO); err != nil || info.State == unix.BPF_TCP_CLOSE {
+			return
+		}
 	}
 }
 

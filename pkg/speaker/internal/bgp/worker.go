@@ -40,6 +40,8 @@ const (
 	// The path is looked up again at these intervals, since links and addresses come and go.
 	pathCheckWhileDown = time.Second
 	pathCheckWhileUp   = 10 * time.Second
+	// hangUpLimit is how long a router has to notice that we hung up.
+	hangUpLimit = 500 * time.Millisecond
 )
 
 func newWorker(s *session) *worker {
@@ -64,9 +66,10 @@ func (w *worker) run(ctx context.Context) {
 		}
 		wanted, changes, removed := w.session.take()
 		if removed || ctx.Err() != nil {
-			// BFD goes first, while the router can still tell this from a failure.
-			w.closeBFD()
+			// BFD goes last. Some routers take AdminDown for a failure, which ends an established
+			// session for good, but leaves alone a graceful restart that has begun.
 			w.disconnect(!removed)
+			w.closeBFD()
 			return
 		}
 		w.step(wanted, changes)
@@ -104,7 +107,7 @@ func (w *worker) followAttempt() {
 	switch {
 	case attempt.ended:
 		// GoBGP would idle for five seconds, and cannot be told otherwise. A new neighbour starts at once.
-		w.disconnect(true)
+		w.disconnect(false)
 		w.retryAt = time.Now().Add(w.neighbor.connect - time.Second)
 	case attempt.established && w.up == nil:
 		w.up = &connection{socket: w.findSocket()}
@@ -132,6 +135,7 @@ func (w *worker) disconnect(comingBack bool) {
 	if comingBack && w.server.remote.IsValid() {
 		conn := w.findSocket()
 		conn.hangUp()
+		conn.awaitClose(hangUpLimit)
 		conn.close()
 	}
 	w.server.disconnect()
@@ -163,7 +167,7 @@ func (w *worker) followSettings(wanted settings) {
 	if w.up != nil {
 		interval = pathCheckWhileUp
 	}
-	edited := wanted.neighbor != w.wanted.neighbor
+	edited := wanted.neighbor != w.wanted.neighbor || wanted.rival != w.wanted.rival
 	if w.bfd != nil && wanted.bfd != w.wanted.bfd && wanted.bfd.Multiplier != 0 {
 		w.bfd.Configure(wanted.bfd)
 	}
