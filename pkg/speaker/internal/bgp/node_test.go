@@ -127,7 +127,11 @@ type node struct {
 
 func newNode(t testing.TB, pairs ...*pair) *node {
 	n := &node{t: t, pairs: pairs, registry: prometheus.NewRegistry()}
-	n.Speaker = New(Options{Node: "node", Log: slog.New(slog.NewTextHandler(t.Output(), nil)), Registerer: n.registry})
+	log := slog.New(slog.DiscardHandler)
+	if _, isTest := t.(*testing.T); isTest {
+		log = slog.New(slog.NewTextHandler(t.Output(), nil))
+	}
+	n.Speaker = New(Options{Node: "node", Log: log, Registerer: n.registry})
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() { n.Run(ctx) })

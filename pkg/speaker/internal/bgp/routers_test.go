@@ -23,7 +23,7 @@ func TestWithRealRouters(t *testing.T) {
 			"editing BFD":          editingBFD,
 		} {
 			tests[b.name()+"/"+name] = func(t *testing.T) {
-				testenv.Require(t, append(b.programs(), "nft")...)
+				testenv.Require(t, append(b.programs(), "nft", "ss")...)
 				scenario(t, newRouter(t, b))
 			}
 		}

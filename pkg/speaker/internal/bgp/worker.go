@@ -42,6 +42,9 @@ const (
 	pathCheckWhileUp   = 10 * time.Second
 	// hangUpLimit is how long a router has to notice that we hung up.
 	hangUpLimit = 500 * time.Millisecond
+	// bfdRenewal is how long into a BGP session a router's own BFD Down is overlooked. FRR starts
+	// its BFD session afresh when BGP comes up.
+	bfdRenewal = 3 * time.Second
 )
 
 func newWorker(s *session) *worker {
@@ -110,7 +113,7 @@ func (w *worker) followAttempt() {
 		w.disconnect(false)
 		w.retryAt = time.Now().Add(w.neighbor.connect - time.Second)
 	case attempt.established && w.up == nil:
-		w.up = &connection{socket: w.findSocket()}
+		w.up = &connection{since: time.Now(), socket: w.findSocket()}
 		if err := w.up.socket.probeOften(); err != nil {
 			w.log.Warn("Cannot turn TCP keepalives on", "error", err)
 		}
@@ -227,9 +230,9 @@ func (w *worker) followBFD() {
 	if w.bfd == nil {
 		return
 	}
-	if failures := w.bfd.Status().Failures; failures != w.bfdFailures {
-		w.bfdFailures = failures
-		if w.up != nil {
+	if status := w.bfd.Status(); status.Failures != w.bfdFailures {
+		w.bfdFailures = status.Failures
+		if w.up != nil && (status.TimedOut || time.Since(w.up.since) > bfdRenewal) {
 			w.disconnect(false)
 			w.lastError = "BFD lost the router"
 		}
