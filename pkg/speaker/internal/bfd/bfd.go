@@ -36,9 +36,7 @@ func (p Path) listenAddress() netip.AddrPort { return netip.AddrPortFrom(p.Local
 type Status struct {
 	State State
 	// Failures counts the times that the path failed. A neighbour that shuts its session down has not failed.
-	Failures uint64
-	// TimedOut is true when the last failure was the neighbour's silence, and not its own word.
-	TimedOut       bool
+	Failures       uint64
 	Sent, Received uint64
 }
 

@@ -131,9 +131,6 @@ func (s *session) deliver(p packet) dropReason {
 func (s *session) publish(m *machine) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if m.failures != s.status.Failures {
-		s.status.TimedOut = m.diagnostic == diagnosticTimeExpired
-	}
 	s.status.State, s.status.Failures = m.state, m.failures
 	for _, wake := range s.clients {
 		wake.Signal()

@@ -11,7 +11,6 @@ const confirmInterval = 100 * time.Millisecond
 
 // connection is an established session, and the routes that are on their way over it.
 type connection struct {
-	since  time.Time
 	socket *socket
 	// flowing is false until GoBGP has sent the table.
 	flowing    bool

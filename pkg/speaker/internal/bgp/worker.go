@@ -32,6 +32,7 @@ type worker struct {
 
 	bfd         *bfd.Client
 	bfdPath     bfd.Path
+	bfdDue      time.Time
 	bfdFailures uint64
 	bfdError    string
 }
@@ -42,9 +43,9 @@ const (
 	pathCheckWhileUp   = 10 * time.Second
 	// hangUpLimit is how long a router has to notice that we hung up.
 	hangUpLimit = 500 * time.Millisecond
-	// bfdRenewal is how long into a BGP session a router's own BFD Down is overlooked. FRR starts
-	// its BFD session afresh when BGP comes up.
-	bfdRenewal = 3 * time.Second
+	// bfdDelay is how long BFD waits for BGP to come up first. FRR 8 renews its BFD session at
+	// that moment, and drops BGP if the old one was up. Other routers want BFD first.
+	bfdDelay = 4 * time.Second
 )
 
 func newWorker(s *session) *worker {
@@ -88,15 +89,15 @@ func (w *worker) step(wanted settings, changes Routes) {
 	w.followAttempt()
 	w.changeRoutes(changes)
 	w.followSettings(wanted)
+	if w.up != nil {
+		w.confirm()
+	}
 	w.followBFD()
 	if w.loaded && !w.server.remote.IsValid() && !time.Now().Before(w.retryAt) {
 		w.server.events.begin(w.neighbor, w.path, w.session.poke)
 		if err := w.server.connect(w.neighbor, w.path, w.session.speaker.options.RestartTime); err != nil {
 			w.lastError = err.Error()
 		}
-	}
-	if w.up != nil {
-		w.confirm()
 	}
 	w.report()
 }
@@ -113,7 +114,7 @@ func (w *worker) followAttempt() {
 		w.disconnect(false)
 		w.retryAt = time.Now().Add(w.neighbor.connect - time.Second)
 	case attempt.established && w.up == nil:
-		w.up = &connection{since: time.Now(), socket: w.findSocket()}
+		w.up = &connection{socket: w.findSocket()}
 		if err := w.up.socket.probeOften(); err != nil {
 			w.log.Warn("Cannot turn TCP keepalives on", "error", err)
 		}
@@ -216,9 +217,9 @@ func (w *worker) followBFD() {
 	}
 	if wanted != w.bfdPath {
 		w.closeBFD()
-		w.bfdPath = wanted
+		w.bfdPath, w.bfdDue = wanted, time.Now().Add(bfdDelay)
 	}
-	if w.bfd == nil && wanted.Remote.IsValid() {
+	if w.bfd == nil && wanted.Remote.IsValid() && (w.up != nil && !w.up.busy() || time.Now().After(w.bfdDue)) {
 		client, err := w.session.speaker.bfd.Open(wanted, w.wanted.bfd, w.session.poke)
 		if err != nil {
 			w.bfdError = "BFD cannot start: " + err.Error()
@@ -230,9 +231,9 @@ func (w *worker) followBFD() {
 	if w.bfd == nil {
 		return
 	}
-	if status := w.bfd.Status(); status.Failures != w.bfdFailures {
-		w.bfdFailures = status.Failures
-		if w.up != nil && (status.TimedOut || time.Since(w.up.since) > bfdRenewal) {
+	if failures := w.bfd.Status().Failures; failures != w.bfdFailures {
+		w.bfdFailures = failures
+		if w.up != nil {
 			w.disconnect(false)
 			w.lastError = "BFD lost the router"
 		}
