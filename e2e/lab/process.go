@@ -15,9 +15,9 @@ import (
 // Process is a daemon that can be started again and again. Its output goes to one log.
 type Process struct {
 	Name string
-	// Program, Args and Env take effect at the next Start.
-	Program   string
-	Args, Env []string
+	// These take effect at the next Start. Dir is the scenario's by default.
+	Program, Dir string
+	Args, Env    []string
 	// MayExit lets the process end by itself without failing the scenario.
 	MayExit bool
 
@@ -31,13 +31,9 @@ type Process struct {
 
 // Process prepares a daemon in a namespace. It is killed when the scenario ends.
 func (l *Lab) Process(ns *testenv.Namespace, name, program string, args ...string) *Process {
-	p := newProcess(l.t, l.Dir, ns, name, program, args...)
+	p := &Process{Name: name, Program: program, Dir: l.Dir, Args: args, t: l.t, ns: ns, logPath: filepath.Join(l.Dir, name+".log")}
 	l.processes = append(l.processes, p)
 	return p
-}
-
-func newProcess(t T, dir string, ns *testenv.Namespace, name, program string, args ...string) *Process {
-	return &Process{Name: name, Program: program, Args: args, t: t, ns: ns, logPath: filepath.Join(dir, name+".log")}
 }
 
 // Start starts the process unless it runs. It does not wait for it to be ready.
@@ -53,7 +49,7 @@ func (p *Process) Start() {
 	defer log.Close()
 	fmt.Fprintf(log, "--- started at %s\n", time.Now().Format("15:04:05.000"))
 	cmd := p.ns.Command(p.Program, p.Args...)
-	cmd.Dir = filepath.Dir(p.logPath)
+	cmd.Dir = p.Dir
 	cmd.Env = append(os.Environ(), "PATH="+os.Getenv("PATH")+":/usr/sbin:/sbin", "KUBECONFIG="+os.DevNull)
 	cmd.Env = append(cmd.Env, p.Env...)
 	cmd.Stdout, cmd.Stderr = log, log

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"slices"
 
 	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
@@ -49,16 +48,16 @@ func (p *Pod) answerEverywhere() error {
 		if err := p.serveTCP(netip.AddrPortFrom(address, catchAllPort), originalPort); err != nil {
 			return err
 		}
-		network := "ip6:17"
-		if address.Is4() {
-			network = "ip4:17"
-		}
-		conn, err := p.ListenPacket(network, address.String())
+		conn, err := p.listenRawUDP(address)
 		if err != nil {
 			return err
 		}
 		p.closers = append(p.closers, conn)
-		go p.serveRawUDP(conn.(*net.IPConn), address)
+		go conn.each(func(d Datagram) {
+			if answer := answerTo(d.Payload, p.Name, d.To.Port(), d.From); answer != nil {
+				_ = conn.send(Datagram{From: d.To, To: d.From, Payload: answer}) // The client sees a loss.
+			}
+		})
 	}
 	return nil
 }
@@ -145,47 +144,4 @@ func (p *Pod) serveUDP(conn *net.UDPConn, port uint16) {
 			_, _ = conn.WriteToUDPAddrPort(answer, source) // The client sees a loss.
 		}
 	}
-}
-
-func (p *Pod) serveRawUDP(conn *net.IPConn, local netip.Addr) {
-	_ = conn.SetReadBuffer(4 << 20) // The default will do.
-	buffer := make([]byte, 1<<16)
-	for {
-		n, from, err := conn.ReadFromIP(buffer)
-		if err != nil {
-			return
-		}
-		remote, _ := netip.AddrFromSlice(from.IP)
-		remote = remote.Unmap()
-		datagram := buffer[:n]
-		if n < 8 || checksum(remote, local, unix.IPPROTO_UDP, datagram) != 0 {
-			continue
-		}
-		source, port := netip.AddrPortFrom(remote, binary.BigEndian.Uint16(datagram)), binary.BigEndian.Uint16(datagram[2:])
-		answer := answerTo(datagram[8:], p.Name, port, source)
-		if answer == nil {
-			continue
-		}
-		reply := slices.Concat(datagram[2:4], datagram[0:2], make([]byte, 4), answer)
-		binary.BigEndian.PutUint16(reply[4:], uint16(len(reply)))
-		sum := checksum(local, remote, unix.IPPROTO_UDP, reply)
-		if sum == 0 {
-			sum = 0xffff // Zero would mean none.
-		}
-		binary.BigEndian.PutUint16(reply[6:], sum)
-		_, _ = conn.WriteToIP(reply, from) // The client sees a loss.
-	}
-}
-
-// checksum is the Internet checksum over a pseudo-header and a payload. It is 0 for a payload
-// that holds its right checksum.
-func checksum(source, destination netip.Addr, protocol int, payload []byte) uint16 {
-	sum := uint32(protocol + len(payload))
-	for i, b := range slices.Concat(source.AsSlice(), destination.AsSlice(), payload) {
-		sum += uint32(b) << (8 * (1 - i%2))
-	}
-	for sum > 0xffff {
-		sum = sum>>16 + sum&0xffff
-	}
-	return ^uint16(sum)
 }
