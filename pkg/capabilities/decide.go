@@ -84,15 +84,20 @@ func (d *decision) layouts() ([]layout, *refusal) {
 	if no := d.chooseFamilies(); no != nil {
 		return nil, no
 	}
+	// A refusal rests only on the facts of its own step.
+	passed := len(d.doubts)
 	exact, no := d.measure(d.asked)
 	found := []layout{exact}
 	// A split that the user could agree to is an exact plan, so it rules out widening.
 	if no != nil {
 		if found = d.widenedLayouts(); len(found) == 0 {
+			d.doubts = d.doubts[passed:]
 			return nil, no
 		}
 	}
+	passed = len(d.doubts)
 	if no := d.checkFeatures(); no != nil {
+		d.doubts = d.doubts[passed:]
 		return nil, no
 	}
 	fewest := slices.MinFunc(found, func(a, b layout) int { return a.parts - b.parts })

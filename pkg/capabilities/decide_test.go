@@ -106,10 +106,13 @@ func TestRejections(t *testing.T) {
 		{"gcp-external", ask("38412/sctp", ""), ReasonProtocolNotSupported, "SCTP"},
 		{"gcp-external", ask("80/tcp", "", func(r *Request) { r.Internal = true }), ReasonFeatureNotSupported, "always public"},
 		{"gcp-external", ask("80/tcp", "auto->7000/udp"), ReasonFeatureNotSupported, `"auto->7000/udp" from. Name the outside port, or use metal.`},
-		{"azure-public", ask("", "1000-1300/udp", allowSplit), ReasonTooManyListeners, "needs 301 listeners; azure-public allows 300 in all"},
+		{"azure-public", ask("", "1000-1300/udp", allowSplit), ReasonTooManyListeners, "needs 301 listeners; azure-public allows 300, and a split does not help"},
 		{"azure-public", ask("", "1000-1150/udp", dual), ReasonTooManyListeners, "150 for each IP family (300 for both)"},
 		{"azure-public", ask("65535/tcp", ""), ReasonPortReserved, "65535/tcp"},
 		{"azure-internal", ask("80/tcp", "", dual), ReasonIPFamilyNotSupported, "both IP families"},
+		{"azure-internal", ask("80/tcp", "", dual, func(r *Request) {
+			r.OptionalFamilies, r.Addresses = true, []netip.Addr{netip.MustParseAddr("2001:db8::10")}
+		}), ReasonIPFamilyNotSupported, "offers IPv4"},
 		{"openstack-ovn", ask("", "all/udp"), ReasonTooManyListeners, "65535"},
 		{"openstack-ovn", ask("53/udp", "", func(r *Request) { r.Local = true }), ReasonFeatureNotSupported, "Local"},
 		{"openstack-ovn", ask("80/tcp", "", onNodes), ReasonFeatureNotSupported, "nodes' own addresses"},
@@ -118,7 +121,7 @@ func TestRejections(t *testing.T) {
 		{"hetzner", ask("80/tcp", "", sourceRange("192.0.2.0/24")), ReasonSourceRangesNotSupported, "open to all"},
 		{"oci-nlb", ask("", "1000-1050/udp"), ReasonSplitNotAllowed, "allow-split"},
 		{"oci-lb", ask("1000-1016/tcp", "", allowSplit, address), ReasonSplitNotAllowed, "Drop the requested address"},
-		{"ibm-nlb", ask("1000-1010/tcp", ""), ReasonSplitNotAllowed, "needs 11 listeners; ibm-nlb allows 10"},
+		{"ibm-nlb", ask("1000-1010/tcp", ""), ReasonSplitNotAllowed, "need 11 listeners; ibm-nlb allows 10"},
 		{"ibm-nlb", ask("53/tcp+udp", ""), ReasonMixedProtocolNotSupported, "allow-split"},
 		{"ibm-nlb", ask("53/tcp+udp", "", allowSplit, nodePorts(30001, 30001)), ReasonMixedProtocolNotSupported, "share the node port 30001"},
 
@@ -208,6 +211,7 @@ func TestVerdictsNameTheUnverifiedFactsTheyRestOn(t *testing.T) {
 		{"gcp-external", ask("53/tcp+udp", ""), ""},
 		{"gcp-external", ask("", "1000-2000/udp, 3000-4000/udp"), "(maxRanges: no limit)"},
 		{"aws-nlb", ask("53/udp", "", dual), "(udpOnIPv6: yes)"},
+		{"aws-nlb", ask("", rtp, dual), ""},
 		{"alibaba-clb", ask("4789/udp", ""), "(reservedPorts: 250/udp, 4789-4790/udp)"},
 		{"ibm-nlb", ask("80/tcp", ""), ""},
 		{"ibm-nlb", ask("80/tcp", "", dual), "(families: IPv4)"},

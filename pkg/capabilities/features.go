@@ -90,7 +90,7 @@ func (d *decision) chooseFamilies() *refusal {
 			if len(asked) > 1 {
 				what = "both IP families"
 			}
-			if slices.Contains(d.facts.families.value, stackOf(asked)) {
+			if slices.Contains(d.facts.families.value, stackOf(asked)) && !bool(d.facts.udpOnIPv6.value) {
 				return d.facts.name + " cannot serve UDP on IPv6", "Use ipFamilyPolicy: PreferDualStack, or IPv4 alone"
 			}
 			return fmt.Sprintf("The Service needs %s; %s offers %s", what, d.facts.name, d.facts.families.value), "Change ipFamilies or ipFamilyPolicy"
@@ -102,11 +102,21 @@ func (d *decision) chooseFamilies() *refusal {
 }
 
 func (d *decision) serves(families []Family) bool {
+	if slices.ContainsFunc(d.request.Addresses, func(a netip.Addr) bool { return !slices.Contains(families, familyOf(a)) }) {
+		return false
+	}
 	if !slices.Contains(families, IPv6) {
 		return slices.Contains(d.facts.families.value, IPv4)
 	}
 	return slices.Contains(consult(d, &d.facts.families), stackOf(families)) &&
 		(!slices.Contains(d.asked.protocols, ports.UDP) || d.has(&d.facts.udpOnIPv6))
+}
+
+func familyOf(address netip.Addr) Family {
+	if address.Is4() {
+		return IPv4
+	}
+	return IPv6
 }
 
 func stackOf(families []Family) Family {

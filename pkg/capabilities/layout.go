@@ -38,7 +38,7 @@ func (d *decision) measure(s *shape) (layout, *refusal) {
 		listeners, parts, ranges := d.measureLane(s, lane)
 		if !d.within(&d.facts.maxRanges, ranges) {
 			return layout{}, &refusal{ReasonTooManyListeners, func() (string, string) {
-				return fmt.Sprintf("%s needs %d ranges of one protocol; %s allows %d", d.listeners(), ranges, d.facts.name, d.facts.maxRanges.value), "Join the ranges"
+				return fmt.Sprintf("%s %d ranges of one protocol; %s allows %d", d.listenersNeed(), ranges, d.facts.name, d.facts.maxRanges.value), "Join the ranges"
 			}}
 		}
 		l.listeners += listeners
@@ -203,15 +203,15 @@ func (d *decision) tooManyParts(l layout, parts int) *refusal {
 		}}
 	}
 	return &refusal{ReasonTooManyListeners, func() (string, string) {
-		where := "on each of " + plural(int(f.maxParts.value), f.part)
+		where := " on each of " + plural(int(f.maxParts.value), f.part)
 		if f.maxParts.value == 1 {
-			where = "in all"
+			where = ", and a split does not help"
 		}
 		cure := "Use fewer ports"
 		if d.request.Ranged {
 			cure = "Narrow the range"
 		}
-		return fmt.Sprintf("%s needs %d listeners; %s allows %s %s", d.listeners(), l.listeners, f.name, d.capacityInWords(), where), cure
+		return fmt.Sprintf("%s %d listeners; %s allows %s%s", d.listenersNeed(), l.listeners, f.name, d.capacityInWords(), where), cure
 	}}
 }
 
@@ -219,11 +219,11 @@ func (d *decision) whySeveral(l layout) string {
 	f := d.facts
 	switch {
 	case !l.mixing:
-		return fmt.Sprintf("%s needs %d listeners; %s allows %s on one %s", d.listeners(), l.listeners, f.name, d.capacityInWords(), f.part)
+		return fmt.Sprintf("%s %d listeners; %s allows %s on one %s", d.listenersNeed(), l.listeners, f.name, d.capacityInWords(), f.part)
 	case bool(f.mixedProtocols.value):
-		return fmt.Sprintf("%s has one port number on %d protocols; %s needs a different number for each listener", d.listeners(), l.depth, f.name)
+		return fmt.Sprintf("%s have one port number on %d protocols; %s needs a different number for each listener", d.listeners(), l.depth, f.name)
 	}
-	return fmt.Sprintf("%s has %d protocols; %s allows one on a %s", d.listeners(), len(l.protocols), f.name, f.part)
+	return fmt.Sprintf("%s have %d protocols; %s allows one on a %s", d.listeners(), len(l.protocols), f.name, f.part)
 }
 
 func (d *decision) capacityInWords() string {

@@ -138,6 +138,13 @@ func (d *decision) listeners() string {
 	return text
 }
 
+func (d *decision) listenersNeed() string {
+	if len(d.request.Listeners) == 1 {
+		return d.listeners() + " needs"
+	}
+	return d.listeners() + " need"
+}
+
 func plural(n int, noun string) string {
 	if n == 1 {
 		return "1 " + noun
