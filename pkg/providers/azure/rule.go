@@ -1,0 +1,70 @@
+package azure
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	network "github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/network/armnetwork/v8"
+
+	"github.com/lb-controller/lb-controller/pkg/ports"
+	"github.com/lb-controller/lb-controller/pkg/providers/internal/cloud"
+)
+
+var transports = map[ports.Protocol]network.TransportProtocol{
+	ports.TCP: network.TransportProtocolTCP,
+	ports.UDP: network.TransportProtocolUDP,
+	ports.All: network.TransportProtocolAll,
+}
+
+func (b *balancer) probe() *network.Probe {
+	return &network.Probe{Name: new(b.prefix + "probe"), Properties: &network.ProbePropertiesFormat{
+		Protocol: new(network.ProbeProtocolHTTP), Port: new(int32(b.goal.HealthCheck.Port)), RequestPath: &b.goal.HealthCheck.Path,
+		IntervalInSeconds: new(int32(5)), ProbeThreshold: new(int32(2)),
+	}}
+}
+
+func sameProbe(want, have *network.Probe) bool {
+	a, b := want.Properties, cloud.Value(have.Properties)
+	return same(a.Protocol, b.Protocol) && same(a.Port, b.Port) && same(a.RequestPath, b.RequestPath)
+}
+
+func (b *balancer) rules() (rules []*network.LoadBalancingRule) {
+	child := func(collection, name string) *network.SubResource {
+		return &network.SubResource{ID: new(b.id(b.ResourceGroup, "loadBalancers", b.name, collection, name))}
+	}
+	distribution := network.LoadDistributionDefault
+	if b.goal.Sticky() {
+		distribution = network.LoadDistributionSourceIP
+	}
+	for _, f := range b.fronts {
+		// Protocol All on port 0 is HA ports.
+		carried := []cloud.Port{{Protocol: ports.All}}
+		if !slices.ContainsFunc(f.part.Listeners, cloud.IsAll) {
+			carried = b.goal.Ports(f.part)
+		}
+		for _, port := range carried {
+			rules = append(rules, &network.LoadBalancingRule{
+				Name: new(fmt.Sprintf("%s-%s-%d", f.name, strings.ToLower(string(port.Protocol)), port.Number)),
+				Properties: &network.LoadBalancingRulePropertiesFormat{
+					Protocol: new(transports[port.Protocol]), FrontendPort: new(int32(port.Number)), BackendPort: new(int32(port.Number)),
+					FrontendIPConfiguration: child("frontendIPConfigurations", f.name),
+					BackendAddressPool:      child("backendAddressPools", b.poolName(f.part.Family)),
+					Probe:                   child("probes", *b.probe().Name),
+					EnableFloatingIP:        new(true), LoadDistribution: &distribution,
+					// Otherwise the nodes' own connections would leave from the Service's address.
+					DisableOutboundSnat: new(f.publicID != nil),
+				},
+			})
+		}
+	}
+	return rules
+}
+
+func sameRule(want, have *network.LoadBalancingRule) bool {
+	a, b := want.Properties, cloud.Value(have.Properties)
+	return same(a.Protocol, b.Protocol) && same(a.FrontendPort, b.FrontendPort) && same(a.BackendPort, b.BackendPort) &&
+		same(a.EnableFloatingIP, b.EnableFloatingIP) && same(a.LoadDistribution, b.LoadDistribution) &&
+		sameID(a.FrontendIPConfiguration.ID, cloud.Value(b.FrontendIPConfiguration).ID) &&
+		sameID(a.BackendAddressPool.ID, cloud.Value(b.BackendAddressPool).ID) && sameID(a.Probe.ID, cloud.Value(b.Probe).ID)
+}

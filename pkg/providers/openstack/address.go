@@ -1,0 +1,102 @@
+package openstack
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/layer3/floatingips"
+
+	"github.com/lb-controller/lb-controller/pkg/providers/internal/cloud"
+)
+
+func (p *pass) listIPs(ctx context.Context, filter floatingips.ListOpts, match func(floatingips.FloatingIP) bool) ([]floatingips.FloatingIP, error) {
+	ips, err := list(ctx, "floating IPs", floatingips.List(p.neutron, filter), floatingips.ExtractFloatingIPs)
+	return cloud.Filter(ips, match), err
+}
+
+func (b *balancer) attachedIPs(ctx context.Context) ([]floatingips.FloatingIP, error) {
+	if b.VipPortID == "" {
+		return nil, &cloud.Error{Action: "use load balancer " + b.ID, Message: "it has no port yet", Cause: cloud.Busy}
+	}
+	return b.listIPs(ctx, floatingips.ListOpts{PortID: b.VipPortID}, func(ip floatingips.FloatingIP) bool { return ip.PortID == b.VipPortID })
+}
+
+// point attaches a floating IP to a port, or to none.
+func (p *pass) point(ctx context.Context, ip floatingips.FloatingIP, port string) error {
+	return try(ctx, "move floating IP "+ip.FloatingIP, func() error {
+		return floatingips.Update(ctx, p.neutron, ip.ID, floatingips.UpdateOpts{PortID: &port}).Err
+	})
+}
+
+func (b *balancer) detachIPs(ctx context.Context) error {
+	if b.FloatingNetwork == "" {
+		return nil
+	}
+	attached, err := b.attachedIPs(ctx)
+	if err != nil {
+		return err
+	}
+	return cloud.Each(attached, func(ip floatingips.FloatingIP) error { return b.point(ctx, ip, "") })
+}
+
+// attachIP gives the balancer its floating IP. The one that it has stays until another is asked for and in hand.
+func (b *balancer) attachIP(ctx context.Context) (netip.Addr, error) {
+	attached, err := b.attachedIPs(ctx)
+	if err != nil {
+		return netip.Addr{}, err
+	}
+	requested := b.goal.RequestedFor(b.part)
+	suits := func(ip floatingips.FloatingIP) bool {
+		return !requested.IsValid() || cloud.ParseAddr(ip.FloatingIP) == requested
+	}
+	ip, found := cloud.Find(attached, suits)
+	if !found {
+		if ip, found = cloud.Find(b.spareIPs, func(ip floatingips.FloatingIP) bool { return suits(ip) && (ip.PortID == "" || requested.IsValid()) }); !found {
+			if ip, err = b.obtainIP(ctx, requested); err != nil {
+				return netip.Addr{}, err
+			}
+		}
+		if err := cloud.Each(attached, func(old floatingips.FloatingIP) error { return b.point(ctx, old, "") }); err != nil {
+			return netip.Addr{}, err
+		}
+		if err := b.point(ctx, ip, b.VipPortID); err != nil {
+			return netip.Addr{}, cloud.Advise(err, "Check that a router joins subnet "+b.Subnet+" to network "+b.FloatingNetwork)
+		}
+	}
+	b.spareIPs = slices.DeleteFunc(b.spareIPs, func(spare floatingips.FloatingIP) bool { return spare.ID == ip.ID })
+	return cloud.ParseAddr(ip.FloatingIP), nil
+}
+
+// obtainIP finds the free floating IP that was asked for, or makes one.
+func (p *pass) obtainIP(ctx context.Context, requested netip.Addr) (floatingips.FloatingIP, error) {
+	options := floatingips.CreateOpts{FloatingNetworkID: p.FloatingNetwork, Description: p.goal.Owner.Mark()}
+	if requested.IsValid() {
+		options.FloatingIP = requested.String()
+		existing, err := p.listIPs(ctx, floatingips.ListOpts{FloatingIP: options.FloatingIP}, func(ip floatingips.FloatingIP) bool { return ip.FloatingIP == options.FloatingIP })
+		switch {
+		case err != nil:
+			return floatingips.FloatingIP{}, err
+		case len(existing) == 0:
+		case cloud.Marked(existing[0].Description):
+			return floatingips.FloatingIP{}, fmt.Errorf("address %s belongs to another Service (%s). Ask for another", requested, existing[0].Description)
+		case existing[0].PortID != "":
+			return floatingips.FloatingIP{}, fmt.Errorf("address %s is in use by port %s. Free it, or ask for another", requested, existing[0].PortID)
+		default:
+			return existing[0], nil
+		}
+	}
+	created, err := create(ctx, "create a floating IP", func() (*floatingips.FloatingIP, error) { return floatingips.Create(ctx, p.neutron, options).Extract() })
+	// By default, only an administrator may choose the address.
+	if requested.IsValid() && cloud.Is(err, cloud.Denied, cloud.Unknown) {
+		return floatingips.FloatingIP{}, fmt.Errorf("address %s is not a floating IP of this project, and cannot be made one. Ask for one that is, or for no address", requested)
+	}
+	return cloud.Value(created), err
+}
+
+func (p *pass) releaseIPs(ctx context.Context) error {
+	return cloud.Each(p.spareIPs, func(ip floatingips.FloatingIP) error {
+		return cloud.Gone(try(ctx, "delete floating IP "+ip.FloatingIP, func() error { return floatingips.Delete(ctx, p.neutron, ip.ID).Err }))
+	})
+}
