@@ -20,6 +20,7 @@ spec:
   peerAddress: 192.0.2.1
   peerASN: 64512
   myASN: 64513
+  dualStackAddressFamily: true # IPv6 routes on this session too
 ---
 apiVersion: lb-controller.dev/v1beta1
 kind: BGPAdvertisement
