@@ -178,7 +178,8 @@ func (a *agent) setDeputy(b *balancer, deputy bool) {
 
 // needsPodNodes reports whether a plan depends on rules at its pods' nodes.
 func needsPodNodes(spec *v1beta1.LoadBalancerSpec) bool {
-	return spec.Delivery != v1beta1.DeliveryNodeAddresses && (spec.Forwarding == v1beta1.ForwardingDirect || spec.Delivery != v1beta1.DeliveryAnnounced)
+	return spec.Delivery != v1beta1.DeliveryNodeAddresses && spec.Forwarding != v1beta1.ForwardingProxy &&
+		(spec.Forwarding == v1beta1.ForwardingDirect || spec.Delivery != v1beta1.DeliveryAnnounced)
 }
 
 func (a *agent) forwards(b *balancer) bool {
