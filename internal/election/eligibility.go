@@ -92,6 +92,8 @@ type protocol interface {
 	// fit judges a node that the advertisement selects.
 	fit(advertisement int, node *Node, ip netip.Addr) (why Why, onSubnet bool)
 	weight(advertisement int, node *Node) int
+	// carries is false when no node at all could announce ip under the advertisement.
+	carries(advertisement int, ip netip.Addr) bool
 }
 
 // demand is one address of one Service that has endpoints for it, with the
@@ -127,6 +129,13 @@ func demandsOf(group Group, p protocol) ([]demand, Reason) {
 	}
 	if len(demands) == 0 {
 		return nil, reason
+	}
+	// Likewise a family that cannot be announced, unless that leaves nothing to explain.
+	isCarried := func(d demand) bool {
+		return slices.ContainsFunc(d.advertisements, func(a int) bool { return p.carries(a, d.ip) })
+	}
+	if slices.ContainsFunc(demands, isCarried) {
+		demands = slices.DeleteFunc(demands, func(d demand) bool { return !isCarried(d) })
 	}
 	return demands, ""
 }

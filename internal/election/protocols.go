@@ -14,6 +14,8 @@ type layer2 []config.Layer2Advertisement
 func (l layer2) count() int                { return len(l) }
 func (l layer2) scope(a int) *config.Scope { return &l[a].Scope }
 
+func (layer2) carries(int, netip.Addr) bool { return true }
+
 func (l layer2) fit(a int, node *Node, ip netip.Addr) (Why, bool) {
 	listed, why := l[a].Interfaces, NoInterface
 	if len(listed) == 0 {
@@ -56,11 +58,18 @@ func (b bgp) fit(a int, node *Node, ip netip.Addr) (Why, bool) {
 	return NoPeer, false
 }
 
-// sendsTo reports whether a node sends an advertisement's route for ip to a peer.
-func sendsTo(advertisement *config.BGPAdvertisement, peer *config.Peer, nodeLabels map[string]string, ip netip.Addr) bool {
+func (b bgp) carries(a int, ip netip.Addr) bool {
+	return slices.ContainsFunc(b.cfg.Peers, func(peer config.Peer) bool { return takes(&b.cfg.BGP[a], &peer, ip) })
+}
+
+// takes reports whether a peer is meant to get an advertisement's route for ip.
+func takes(advertisement *config.BGPAdvertisement, peer *config.Peer, ip netip.Addr) bool {
 	return (ip.Is4() && peer.IPv4 || ip.Is6() && peer.IPv6) &&
-		(len(advertisement.Peers) == 0 || slices.Contains(advertisement.Peers, peer.Name)) &&
-		peer.Nodes.Matches(nodeLabels)
+		(len(advertisement.Peers) == 0 || slices.Contains(advertisement.Peers, peer.Name))
+}
+
+func sendsTo(advertisement *config.BGPAdvertisement, peer *config.Peer, nodeLabels map[string]string, ip netip.Addr) bool {
+	return takes(advertisement, peer, ip) && peer.Nodes.Matches(nodeLabels)
 }
 
 // applying lists the advertisements that have a node announce ip.
