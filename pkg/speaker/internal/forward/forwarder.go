@@ -1,59 +1,241 @@
 // Package forward is a node's data path: it keeps the nftables tables named lb-controller, and
 // conntrack, in line with the Services that it is given.
+//
+// A Service becomes a plan (plan.go) with groups of pods (group.go). Where plans meet on one
+// address, the older wins (address.go, claims.go). The model (model.go) turns all that into
+// elements for the fixed rules of package ruleset, and flows.go judges conntrack by it.
 package forward
 
 import (
-	"context"
+	"cmp"
+	"errors"
 	"log/slog"
-	"net/netip"
+	"sync/atomic"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
 
-	"github.com/lb-controller/lb-controller/api/v1beta1"
-	"github.com/lb-controller/lb-controller/internal/cluster"
+	"github.com/lb-controller/lb-controller/pkg/speaker/internal/forward/conntrack"
+	"github.com/lb-controller/lb-controller/pkg/speaker/internal/forward/ruleset"
+	"github.com/lb-controller/lb-controller/pkg/speaker/internal/forward/sockets"
+)
+
+// A failed Apply is tried again after a pause that doubles between these.
+const (
+	shortestPause = 100 * time.Millisecond
+	longestPause  = 5 * time.Second
 )
 
 // Options configures a Forwarder.
 type Options struct {
 	// Node is this node's name.
 	Node string
-	// Wake is called, from Run's goroutines, when Apply has work that no setter gave it.
+	// Wake is called, from other goroutines, when Apply has work that no setter gave it.
 	// It must not block.
 	Wake       func()
 	Log        *slog.Logger
 	Registerer prometheus.Registerer
 }
 
+// kernel is what the Forwarder needs of ruleset.Kernel. Tests put failures in between.
+type kernel interface {
+	Apply(ruleset.Change) error
+}
+
 // Forwarder owns the node's rules. Its setters only take note; Apply changes the kernel.
 // All methods but Run belong to one goroutine.
-type Forwarder struct{}
+type Forwarder struct {
+	*model
+	wake func()
+	log  *slog.Logger
 
-// New opens the netlink sockets. It touches no rule.
-func New(Options) (*Forwarder, error) { return &Forwarder{}, nil }
+	rules   *ruleset.Kernel
+	changes kernel
+	flows   *conntrack.Table
+	watcher *ruleset.Watcher
+	lister  *sockets.Lister
 
-// Run watches the ruleset and the host's sockets until ctx ends.
-func (f *Forwarder) Run(ctx context.Context) error { <-ctx.Done(); return nil }
+	audit  audit
+	health health
+	// synced is false while the kernel may hold anything.
+	synced  bool
+	failure error
+	pause   time.Duration
+	retry   *time.Timer
+
+	// Run's goroutines leave these for Apply.
+	tampered, firewalled, socketsChanged, checkDue, retryDue atomic.Bool
+	// watchSockets tells Run that the host's sockets matter.
+	watchSockets atomic.Bool
+
+	applySeconds prometheus.Histogram
+	resyncs      *prometheus.CounterVec
+	flowsDeleted prometheus.Counter
+}
+
+// New opens netlink sockets in the calling thread's network namespace. It touches no rule.
+func New(options Options) (*Forwarder, error) {
+	metrics := promauto.With(options.Registerer)
+	f := &Forwarder{
+		model: newModel(options.Node), wake: options.Wake, log: cmp.Or(options.Log, slog.Default()),
+		applySeconds: metrics.NewHistogram(prometheus.HistogramOpts{
+			Name:    "lb_controller_forward_apply_seconds",
+			Help:    "Time taken to bring nftables and conntrack in line with a batch of changes.",
+			Buckets: prometheus.ExponentialBuckets(0.001, 4, 8),
+		}),
+		resyncs: metrics.NewCounterVec(prometheus.CounterOpts{
+			Name: "lb_controller_forward_resyncs_total",
+			Help: "Times that the nftables tables were read back and mended, because another program changed them (tampered) or a change failed (failed).",
+		}, []string{"cause"}),
+		flowsDeleted: metrics.NewCounter(prometheus.CounterOpts{
+			Name: "lb_controller_forward_flows_deleted_total",
+			Help: "Conntrack entries deleted because they no longer led to the right place.",
+		}),
+	}
+	f.resyncs.WithLabelValues("tampered")
+	f.resyncs.WithLabelValues("failed")
+	f.audit.model = f.model
+	f.firewalled.Store(true)
+	if err := f.open(); err != nil {
+		f.Close()
+		return nil, err
+	}
+	return f, nil
+}
+
+func (f *Forwarder) open() (err error) {
+	if f.rules, err = ruleset.Open(); err != nil {
+		return err
+	}
+	f.changes = f.rules
+	if f.watcher, err = ruleset.NewWatcher(f.rules); err != nil {
+		return err
+	}
+	if f.flows, err = conntrack.Open(); err != nil {
+		return err
+	}
+	f.lister, err = sockets.Open()
+	return err
+}
 
 // Close releases the sockets and leaves the rules in place.
-func (f *Forwarder) Close() {}
+func (f *Forwarder) Close() {
+	if f.retry != nil {
+		f.retry.Stop()
+	}
+	if f.lister != nil {
+		f.lister.Close()
+	}
+	if f.flows != nil {
+		f.flows.Close()
+	}
+	if f.watcher != nil {
+		f.watcher.Close()
+	}
+	if f.rules != nil {
+		f.rules.Close()
+	}
+}
 
-// SetService adds or replaces the Service of that LoadBalancer's name.
-func (f *Forwarder) SetService(Service) {}
+// Apply brings the kernel in line, and is free when nothing has changed. When it returns nil the
+// rules are in place and the wrong conntrack entries are gone. After an error, Wake says when to
+// call it again.
+//
+// The first call removes whatever it was not told of, so it must wait until all is known.
+func (f *Forwarder) Apply() error {
+	if f.failure != nil && !f.retryDue.Swap(false) {
+		return f.failure
+	}
+	if f.failure = f.apply(); f.failure == nil {
+		f.pause = 0
+		f.checkHealth()
+		return nil
+	}
+	f.pause = min(max(2*f.pause, shortestPause), longestPause)
+	f.retry = time.AfterFunc(f.pause, func() { f.raise(&f.retryDue) })
+	return f.failure
+}
 
-// DeleteService removes the Service of the LoadBalancer with that name.
-func (f *Forwarder) DeleteService(string) {}
+func (f *Forwarder) apply() error {
+	if f.tampered.Swap(false) && f.synced {
+		f.log.Warn("another program may have changed the nftables tables; restoring them", "table", ruleset.TableName)
+		f.resyncs.WithLabelValues("tampered").Inc()
+		f.synced = false
+	}
+	f.readSockets()
+	if f.synced && !f.changed() && len(f.audit.suspects) == 0 {
+		return nil
+	}
+	defer prometheus.NewTimer(f.applySeconds).ObserveDuration()
+	if f.synced {
+		if err := f.applyChanges(); err != nil {
+			// The transaction may have gone through all the same.
+			f.log.Warn("a change of the nftables tables failed; reading them back", "error", err)
+			f.resyncs.WithLabelValues("failed").Inc()
+			f.synced = false
+		}
+	}
+	if !f.synced {
+		if err := f.resync(); err != nil {
+			return err
+		}
+	}
+	f.watchSockets.Store(len(f.onNode) > 0)
+	deleted, err := f.audit.sweep(f.flows)
+	f.flowsDeleted.Add(float64(deleted))
+	return err
+}
 
-// SetNode adds or replaces a node of the cluster, this one included. A nil node removes it.
-func (f *Forwarder) SetNode(string, *cluster.Node) {}
+func (f *Forwarder) applyChanges() error {
+	d := delta{}
+	suspects, insideChanged := f.settle(d)
+	var change ruleset.Change
+	for e, count := range d {
+		if count > 0 {
+			change.Add = append(change.Add, e)
+		} else {
+			change.Remove = append(change.Remove, e)
+		}
+	}
+	if insideChanged {
+		change.Inside = f.inside
+	}
+	for addr := range suspects {
+		f.audit.suspect(addr)
+	}
+	f.audit.noteRemoved(change.Remove)
+	return f.changes.Apply(change)
+}
 
-// SetPod adds or replaces a Pod of this node. A nil pod removes it.
-func (f *Forwarder) SetPod(string, *Pod) {}
+func (f *Forwarder) resync() error {
+	f.settle(nil)
+	removed, err := f.rules.Sync(f.elements, f.inside)
+	f.audit.noteRemoved(removed)
+	for addr, a := range f.addresses {
+		if len(a.plans) > 0 {
+			f.audit.suspect(addr)
+		}
+	}
+	f.synced = err == nil
+	return err
+}
 
-// SetClusterCIDRs gives the Service CIDRs, and any pod CIDRs that the Nodes do not list.
-func (f *Forwarder) SetClusterCIDRs([]netip.Prefix) {}
-
-// Apply brings the kernel in line.
-func (f *Forwarder) Apply() error { return nil }
-
-// Faults lists what the node could not do, as of the last Apply.
-func (f *Forwarder) Faults() []v1beta1.Fault { return nil }
+// Cleanup removes the tables from the calling thread's network namespace, and the flows that they translated.
+func Cleanup() error {
+	rules, err := ruleset.Open()
+	if err != nil {
+		return err
+	}
+	defer rules.Close()
+	flows, err := conntrack.Open()
+	if err != nil {
+		return err
+	}
+	defer flows.Close()
+	removed, err := rules.Remove()
+	a := audit{model: newModel("")}
+	a.noteRemoved(removed)
+	_, sweepErr := a.sweep(flows)
+	return errors.Join(err, sweepErr)
+}

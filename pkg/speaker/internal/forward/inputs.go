@@ -2,6 +2,7 @@ package forward
 
 import (
 	"net/netip"
+	"slices"
 
 	"github.com/lb-controller/lb-controller/api/v1beta1"
 	"github.com/lb-controller/lb-controller/internal/cluster"
@@ -36,4 +37,18 @@ type HostPort struct {
 	IP       netip.Addr
 	Protocol ports.Protocol
 	Port     uint16
+}
+
+// usesNode reports whether the Service is served on this node's own addresses.
+func (s *Service) usesNode() bool {
+	spec := &s.LoadBalancer.Spec
+	return len(s.NodeAddresses) > 0 || spec.Delivery == v1beta1.DeliveryNodePorts && spec.Forwarding != v1beta1.ForwardingProxy
+}
+
+func (p *Pod) equal(other *Pod) bool {
+	if p == nil || other == nil {
+		return p == other
+	}
+	return p.Namespace == other.Namespace && p.HostNetwork == other.HostNetwork &&
+		slices.Equal(p.IPs, other.IPs) && slices.Equal(p.HostPorts, other.HostPorts)
 }

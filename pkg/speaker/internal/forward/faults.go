@@ -1,0 +1,112 @@
+package forward
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/lb-controller/lb-controller/api/v1beta1"
+	"github.com/lb-controller/lb-controller/pkg/speaker/internal/forward/ruleset"
+)
+
+const (
+	reasonPortConflict       = "PortConflict"
+	reasonForwardingBlocked  = "ForwardingBlocked"
+	reasonHostSocketsUnknown = "HostSocketsUnknown"
+)
+
+const (
+	// lostBeforeBlocked is how many packets must vanish, with none getting through, before we say so.
+	lostBeforeBlocked = 5
+	// quietChecks is after how many checks without a packet that is forgotten.
+	quietChecks = 30
+)
+
+// health is what is known of other rules that are in our way.
+type health struct {
+	firewalls  []ruleset.Firewall
+	passages   [len(ruleset.Passages{})]passage
+	socketsErr error
+}
+
+// passage follows one pair of counters.
+type passage struct {
+	last ruleset.Passage
+	// lost counts the packets that entered since one last left.
+	lost  uint64
+	quiet int
+}
+
+func (p *passage) observe(now ruleset.Passage) {
+	switch {
+	case now.Left != p.last.Left || now.Entered < p.last.Entered || p.quiet >= quietChecks:
+		p.lost, p.quiet = 0, 0
+	case now.Entered == p.last.Entered:
+		p.quiet++
+	default:
+		p.lost, p.quiet = p.lost+now.Entered-p.last.Entered, 0
+	}
+	p.last = now
+}
+
+func (f *Forwarder) checkHealth() {
+	h := &f.health
+	due := f.checkDue.Swap(false)
+	// No event tells of the rules in such a chain, so it is read again for as long as it is closed.
+	if f.firewalled.Swap(false) || due && slices.ContainsFunc(h.firewalls, isClosed) {
+		firewalls, err := f.rules.Firewalls()
+		if h.firewalls = firewalls; err != nil {
+			f.log.Warn("cannot look for other firewalls", "error", err)
+		}
+	}
+	if !due {
+		return
+	}
+	passages, err := f.rules.Passages()
+	if err != nil {
+		f.log.Warn("cannot tell whether packets get through", "error", err)
+		return
+	}
+	for i, now := range passages {
+		h.passages[i].observe(now)
+	}
+}
+
+func isClosed(firewall ruleset.Firewall) bool { return firewall.Closed }
+
+// Faults lists what the node could not do, as of the last Apply: the whole node's first, then by LoadBalancer.
+func (f *Forwarder) Faults() (faults []v1beta1.Fault) {
+	if message := f.health.blocked(); message != "" && len(f.plans) > 0 {
+		faults = append(faults, v1beta1.Fault{Reason: reasonForwardingBlocked, Message: message})
+	}
+	if err := f.health.socketsErr; err != nil && len(f.onNode) > 0 {
+		faults = append(faults, v1beta1.Fault{
+			Reason:  reasonHostSocketsUnknown,
+			Message: fmt.Sprintf("A Service on this node's addresses may take a port from a host process: %v.", err),
+		})
+	}
+	for _, name := range slices.Sorted(maps.Keys(f.conflicted)) {
+		held := f.plans[name].conflicts.String()
+		faults = append(faults, v1beta1.Fault{
+			Reason: reasonPortConflict, LoadBalancer: name, Ports: held,
+			Message: fmt.Sprintf("A host process or a hostPort holds %s, which is left to it. Stop that, or choose another port.", held),
+		})
+	}
+	return faults
+}
+
+// blocked says why forwarded packets do not get through, or nothing.
+func (h *health) blocked() string {
+	if i := slices.IndexFunc(h.firewalls, isClosed); i >= 0 {
+		return fmt.Sprintf("The nftables chain %q drops every new forwarded flow. Accept traffic to and from the pods there.", h.firewalls[i].Name)
+	}
+	if !slices.ContainsFunc(h.passages[:], func(p passage) bool { return p.lost >= lostBeforeBlocked }) {
+		return ""
+	}
+	suspects := []string{"a firewall or NetworkPolicy", "IP forwarding", "the routes to the pods"}
+	for _, firewall := range h.firewalls {
+		suspects = slices.Insert(suspects, 0, fmt.Sprintf("the nftables chain %q", firewall.Name))
+	}
+	return "Packets for Services are dropped on this node after a pod is chosen for them. Check " + strings.Join(suspects, ", ") + "."
+}

@@ -1,0 +1,241 @@
+package ruleset
+
+import (
+	"encoding/binary"
+	"net/netip"
+
+	"github.com/google/nftables"
+	"go4.org/netipx"
+	"golang.org/x/sys/unix"
+
+	"github.com/lb-controller/lb-controller/pkg/ports"
+)
+
+// Element is one entry of a set or map. Equal Elements are the same entry.
+type Element struct {
+	// data is the key, then the key's end in an interval set, then the value, as the kernel has them.
+	data   string
+	set    set
+	family family
+}
+
+// Width says which map holds a Match. A packet is looked up in them in this order.
+type Width uint8
+
+// The widths.
+const (
+	OnePort Width = iota
+	PortRange
+	WholeAddress
+)
+
+// Match is some of an address's traffic. With WholeAddress the other fields do not count.
+type Match struct {
+	Width    Width
+	Protocol uint8
+	ports.Range
+}
+
+// Covers reports whether a packet for that port matches.
+func (m Match) Covers(protocol uint8, port uint16) bool {
+	return m.Width == WholeAddress || m.Protocol == protocol && m.Contains(port)
+}
+
+// Address makes the rules look at packets for addr, and counts it as inside the cluster.
+func Address(addr netip.Addr) Element { return build(addresses, addr).addr(addr).done() }
+
+// PoolAddress makes addr answer ping and refuse what no listener takes.
+func PoolAddress(addr netip.Addr) Element { return build(poolAddresses, addr).addr(addr).done() }
+
+// Stateless makes the rules look at packets from and to addr before conntrack does.
+func Stateless(addr netip.Addr) Element { return build(stateless, addr).addr(addr).done() }
+
+// Listener leads traffic for addr to a group.
+func Listener(addr netip.Addr, m Match, g Group) Element { return match(listenerPorts, addr, m, g) }
+
+// Proxied is a listener of the cluster's own proxy. Until that has its rules, packets are dropped
+// rather than refused, so that clients try again.
+func Proxied(addr netip.Addr, protocol uint8, port uint16) Element {
+	return build(proxied, addr).addr(addr).protocol(protocol).port(port).done()
+}
+
+// Restricted drops the clients of a group on addr, but for those that are Allowed.
+func Restricted(addr netip.Addr, g Group) Element {
+	return build(restricted, addr).addr(addr).number(uint32(g)).done()
+}
+
+// Allowed admits a range of clients. The ranges of one address and group must not overlap.
+func Allowed(addr netip.Addr, g Group, clients netipx.IPRange) Element {
+	return build(allowed, addr).
+		addr(addr).number(uint32(g)).addr(clients.From()).
+		addr(addr).number(uint32(g)).addr(clients.To()).done()
+}
+
+// InsideGroup replaces a group on addr with another, for clients inside the cluster.
+func InsideGroup(addr netip.Addr, g, replacement Group) Element {
+	return build(insideGroups, addr).addr(addr).number(uint32(g)).number(uint32(replacement)).done()
+}
+
+// Member lets pod keep the clients that it has.
+func Member(g Group, pod netip.Addr) Element {
+	return build(members, pod).number(uint32(g)).addr(pod).done()
+}
+
+// Near says that pod is on this node, so that its replies pass here without a masquerade.
+func Near(g Group, pod netip.Addr) Element {
+	return build(near, pod).number(uint32(g)).addr(pod).done()
+}
+
+// Bucket gives pod the new clients that fall into one bucket.
+func Bucket(g Group, number uint32, pod netip.Addr) Element {
+	return build(buckets, pod).number(uint32(g)).number(number).addr(pod).done()
+}
+
+// Default gives pod the buckets that are not listed. A group without one serves nobody.
+func Default(g Group, pod netip.Addr) Element {
+	return build(defaults, pod).number(uint32(g)).addr(pod).done()
+}
+
+// Target changes a port for all pods of a group. The front address only gives the family.
+func Target(front netip.Addr, g Group, protocol uint8, port, podPort uint16) Element {
+	return build(targets, front).number(uint32(g)).protocol(protocol).port(port).port(podPort).done()
+}
+
+// PodTarget changes a port for one pod.
+func PodTarget(g Group, pod netip.Addr, protocol uint8, port, podPort uint16) Element {
+	return build(podTargets, pod).number(uint32(g)).addr(pod).protocol(protocol).port(port).port(podPort).done()
+}
+
+// Identified lets the rules rewrite the source of pod's new flows.
+func Identified(pod netip.Addr) Element { return build(identified, pod).addr(pod).done() }
+
+// Identity says that some of a pod's ports stand behind a group's listeners.
+func Identity(pod netip.Addr, m Match, g Group) Element { return match(identityPorts, pod, m, g) }
+
+// SourcePort is the outside number of a pod's port, where the two differ.
+func SourcePort(pod netip.Addr, protocol uint8, podPort, port uint16) Element {
+	return build(sourcePorts, pod).addr(pod).protocol(protocol).port(podPort).port(port).done()
+}
+
+// SourceAddress is the outside address of a pod's ports in a group.
+func SourceAddress(pod netip.Addr, g Group, front netip.Addr) Element {
+	return build(sourceAddresses, pod).addr(pod).number(uint32(g)).addr(front).done()
+}
+
+// Slice says that some UDP ports of front lead to this local pod alone, unchanged.
+func Slice(front, pod netip.Addr, r ports.Range) Element {
+	return build(ownSlices, pod).addr(front).addr(pod).port(r.First).addr(front).addr(pod).port(r.Last).done()
+}
+
+// LocalPod is the address of a Pod on this node.
+func LocalPod(pod netip.Addr) Element { return build(localPods, pod).addr(pod).done() }
+
+// Self is the node's own address, which answers pings for the pool addresses of its family.
+func Self(addr netip.Addr) Element {
+	// The key is not a concatenation, so it has no padding.
+	b := build(self, addr)
+	b.data = append(b.data, b.family.icmp())
+	return b.addr(addr).done()
+}
+
+func (f family) icmp() uint8 { return choose[uint8](f, unix.IPPROTO_ICMP, unix.IPPROTO_ICMPV6) }
+
+// match builds an element of one of three maps that follow each other, in the order of the widths.
+func match(first set, addr netip.Addr, m Match, g Group) Element {
+	b := build(first+set(m.Width), addr).addr(addr)
+	if m.Width != WholeAddress {
+		b = b.protocol(m.Protocol).port(m.First)
+	}
+	if m.Width == PortRange {
+		b = b.addr(addr).protocol(m.Protocol).port(m.Last)
+	}
+	return b.number(uint32(g)).done()
+}
+
+// AsListener takes apart an Element that Listener made.
+func (e Element) AsListener() (netip.Addr, Match, bool) { return e.asMatch(listenerPorts) }
+
+// AsIdentity takes apart an Element that Identity made.
+func (e Element) AsIdentity() (netip.Addr, Match, bool) { return e.asMatch(identityPorts) }
+
+// AsPoolAddress takes apart an Element that PoolAddress made.
+func (e Element) AsPoolAddress() (netip.Addr, bool) {
+	if e.set != poolAddresses {
+		return netip.Addr{}, false
+	}
+	return netip.AddrFromSlice([]byte(e.data))
+}
+
+func (e Element) asMatch(first set) (netip.Addr, Match, bool) {
+	if e.set < first || e.set > first+set(WholeAddress) {
+		return netip.Addr{}, Match{}, false
+	}
+	data, size := []byte(e.data), choose(e.family, 4, 16)
+	addr, _ := netip.AddrFromSlice(data[:size])
+	m := Match{Width: Width(e.set - first)}
+	if m.Width != WholeAddress {
+		m.Protocol, m.First = data[size], binary.BigEndian.Uint16(data[size+4:])
+		m.Last = m.First
+	}
+	if m.Width == PortRange {
+		m.Last = binary.BigEndian.Uint16(data[e.family.keySize(e.set)+size+4:])
+	}
+	return addr, m, true
+}
+
+func (e Element) encode(withValue bool) (out nftables.SetElement) {
+	data, size := []byte(e.data), e.family.keySize(e.set)
+	out.Key, data = data[:size], data[size:]
+	if layouts[e.set].interval {
+		out.KeyEnd, data = data[:size], data[size:]
+	}
+	if withValue {
+		out.Val = data
+	}
+	return out
+}
+
+type builder struct {
+	data   []byte
+	set    set
+	family family
+}
+
+func build(s set, of netip.Addr) builder {
+	return builder{data: make([]byte, 0, 80), set: s, family: familyOf(of)}
+}
+
+func familyOf(addr netip.Addr) family {
+	if addr.Is6() {
+		return ipv6
+	}
+	return ipv4
+}
+
+func (b builder) addr(addr netip.Addr) builder {
+	bytes := addr.As16()
+	b.data = append(b.data, bytes[choose(b.family, 12, 0):]...)
+	return b
+}
+
+func (b builder) protocol(protocol uint8) builder {
+	b.data = append(b.data, protocol, 0, 0, 0)
+	return b
+}
+
+func (b builder) port(port uint16) builder {
+	b.data = append(b.data, byte(port>>8), byte(port), 0, 0)
+	return b
+}
+
+func (b builder) number(n uint32) builder {
+	b.data = binary.NativeEndian.AppendUint32(b.data, n)
+	return b
+}
+
+func (b builder) done() Element {
+	if layouts[b.set].value == port {
+		b.data = b.data[:len(b.data)-2] // Only keys are padded.
+	}
+	return Element{data: string(b.data), set: b.set, family: b.family}
+}

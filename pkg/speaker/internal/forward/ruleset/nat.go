@@ -1,0 +1,161 @@
+package ruleset
+
+import (
+	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
+	"golang.org/x/sys/unix"
+)
+
+// refreshEvery is how many packets of a flow, on average, pass for each that refreshes the
+// client's memory. TCP may be nearly silent for hours, so all of its packets do.
+const refreshEvery = 8
+
+var masquerade = clause{&expr.Masq{FullyRandom: true}}
+
+var (
+	destinationType = field{size: 4, load: func(r uint32) clause {
+		return clause{&expr.Fib{Register: r, FlagDADDR: true, ResultADDRTYPE: true}}
+	}}
+	forThisHost = destinationType.is(word(unix.RTN_LOCAL)...)
+)
+
+// natRules serves listeners with conntrack. The nat chains see only a flow's first packet.
+func (p *program) natRules() {
+	flow, _ := p.flowSide(expr.CtDirOriginal)
+	reply, _ := p.flowSide(expr.CtDirReply)
+	translated := append(ctStatus.hasAny(statusDestNAT), addresses.has(flow.addr)...)
+
+	for _, h := range []struct {
+		name string
+		hook *nftables.ChainHook
+	}{{"prerouting", nftables.ChainHookPrerouting}, {"output", nftables.ChainHookOutput}} {
+		p.hook("nat-"+h.name, nftables.ChainTypeNAT, h.hook, beforeProxy).
+			rule(addresses.has(p.destination.addr), goTo(p.natIn()))
+		p.hook("filter-"+h.name, nftables.ChainTypeFilter, h.hook, afterProxy).
+			rule(poolAddresses.has(p.destination.addr), goTo(p.unserved())).
+			rule(ctStatus.hasNone(statusDestNAT|statusSourceNAT), accept).
+			rule(l4protocol.isNot(unix.IPPROTO_TCP), roll(Dice{Sides: refreshEvery}).isNot(word(0)...), accept).
+			rule(translated, goTo(p.refresh("refresh-inbound", expr.CtDirOriginal, expr.CtDirReply))).
+			rule(addresses.has(reply.addr), goTo(p.refresh("refresh-outbound", expr.CtDirReply, expr.CtDirOriginal)))
+	}
+	p.hook("nat-input", nftables.ChainTypeNAT, nftables.ChainHookInput, beforeCNI).
+		rule(translated, count(natLeft))
+	p.hook("nat-postrouting", nftables.ChainTypeNAT, nftables.ChainHookPostrouting, beforeCNI).
+		rule(translated, goTo(p.natOut())).
+		rule(ctStatus.hasNone(statusDestNAT), identified.has(p.source.addr), goTo(p.natIdentity()))
+}
+
+// natIn picks a pod for a new flow. It writes the pod into the packet as direct does, where the
+// next lookup can use it, and then has conntrack repeat that for the rest of the flow.
+func (p *program) natIn() *chain {
+	front, client := p.destination.addr, p.source.addr
+	return p.chain("nat-in", func(c *chain) {
+		c.rule(p.find("find-listener", listenerPorts, p.destination))
+		useInsideGroup(c, front, client)
+		dropUnlessAllowed(c, front, client)
+		c.rule(defaults.lacks(currentGroup), forgetGroup, goTo(p.ping()))
+		c.rule(jump(p.pick()))
+		c.rule(p.toPodPort("to-pod-port", p.destination))
+		c.rule(forgetGroup, count(natEntered))
+		p.bind(c, expr.NATTypeDestNAT, p.destination)
+	})
+}
+
+func (p *program) pick() *chain {
+	pod := p.destination.addr
+	return p.chain("pick", func(c *chain) {
+		c.rule(groupIs(Ranged), members.has(currentGroup, p.source.addr), pod.becomes(p.source.addr), back)
+		c.rule(groupIs(memoryMask), goTo(p.pickAndRemember()))
+		for _, d := range dice {
+			c.rule(pod.becomes(buckets.at(currentGroup, roll(d))), back)
+		}
+		c.rule(pod.becomes(defaults.at(currentGroup)))
+	})
+}
+
+// bind makes what a side of the packet now says the flow's translation.
+func (p *program) bind(c *chain, kind expr.NATType, s side) {
+	for _, protocol := range []uint8{unix.IPPROTO_UDP, unix.IPPROTO_TCP, unix.IPPROTO_SCTP} {
+		c.rule(l4protocol.is(protocol), s.addr.load(keyRegister), s.port.load(valueRegister), clause{&expr.NAT{
+			Type: kind, Family: uint32(p.table().Family), RegAddrMin: keyRegister, RegProtoMin: valueRegister, Specified: true,
+		}})
+	}
+	c.rule(p.translate(kind, s.addr))
+}
+
+func (p *program) translate(kind expr.NATType, to field) clause {
+	return append(to.load(keyRegister), &expr.NAT{Type: kind, Family: uint32(p.table().Family), RegAddrMin: keyRegister})
+}
+
+// ping has the node answer for a pool address, which is on no interface.
+func (p *program) ping() *chain {
+	return p.chain("ping", func(c *chain) {
+		c.rule(l4protocol.is(p.icmp()), icmpType.is(choose[uint8](p.family, 8, 128)), poolAddresses.has(p.destination.addr),
+			p.translate(expr.NATTypeDestNAT, self.at(l4protocol)))
+	})
+}
+
+// natOut settles the source of a flow that natIn translated, so that replies come back this way.
+func (p *program) natOut() *chain {
+	flow, _ := p.flowSide(expr.CtDirOriginal)
+	client, pod := p.source.addr, p.destination.addr
+	fromService := p.translate(expr.NATTypeSourceNAT, flow.addr)
+	return p.chain("nat-out", func(c *chain) {
+		c.rule(p.find("find-listener-inbound", listenerPorts, flow))
+		c.rule(noGroup, accept)
+		c.rule(count(natLeft), near.has(currentGroup, client), near.has(currentGroup, pod), forgetGroup, fromService)
+		// Between two nodes each direction is a flow of its own: see directTo.
+		c.rule(groupIs(Sliced), l4protocol.is(unix.IPPROTO_UDP), ownSlices.has(flow.addr, client, p.source.port), forgetGroup, fromService)
+		c.rule(localPods.has(client), forgetGroup, accept)
+		c.rule(near.lacks(currentGroup, pod), forgetGroup, goTo(p.chain("nat-out-far", func(c *chain) {
+			c.rule(forThisHost, accept).rule(masquerade)
+		})))
+		// A direct Service that has this port of the pod would take the replies for its own.
+		c.rule(stateless.has(pod), inside.lacks(client), p.find("find-identity-destination", identityPorts, p.destination))
+		c.rule(stateless.has(pod), inside.lacks(client), groupIs(Direct), forgetGroup, masquerade)
+		c.rule(forgetGroup)
+	})
+}
+
+// natIdentity gives a flow that a pod begins the Service's address and port.
+func (p *program) natIdentity() *chain {
+	return p.chain("nat-identity", func(c *chain) {
+		leaveIfInside(c, p.destination.addr)
+		c.rule(p.find("find-identity-source", identityPorts, p.source))
+		c.rule(noGroup, accept)
+		p.rememberPeer(c)
+		c.rule(p.toOutside("to-outside", p.source))
+		c.rule(forgetGroup)
+		p.bind(c, expr.NATTypeSourceNAT, p.source)
+	})
+}
+
+// refresh keeps a client in memory for as long as a flow of its lasts. The client sends in one of
+// the flow's directions and the pod in the other.
+func (p *program) refresh(name string, fromClient, fromPod uint32) *chain {
+	front, client := p.flowSide(fromClient)
+	_, pod := p.flowSide(fromPod)
+	way := name[len("refresh-"):]
+	return p.chain(name, func(c *chain) {
+		c.rule(p.find("find-listener-"+way, listenerPorts, front))
+		c.rule(groupIsNot(memoryMask), forgetGroup, accept)
+		useInsideGroup(c, front.addr, client)
+		c.rule(members.has(currentGroup, pod), jump(p.remember("remember-"+way, client, pod)))
+		c.rule(forgetGroup)
+	})
+}
+
+// unserved ends what nobody translated, which the node would else route back to the router.
+func (p *program) unserved() *chain {
+	const syn, ack, rst = 0x02, 0x10, 0x04
+	tcp, flags := l4protocol.is(unix.IPPROTO_TCP), transport(13, 1, checksum{})
+	return p.chain("unserved", func(c *chain) {
+		c.rule(forThisHost, accept) // IPVS and some clouds put the address on an interface.
+		c.rule(ctState.hasNone(expr.CtStateBitNEW), drop)
+		c.rule(proxied.has(p.destination.addr, l4protocol, p.destination.port), drop)
+		// A reset would end a connection that another node still serves.
+		c.rule(tcp, flags.masked(syn|ack|rst).isNot(syn), drop)
+		c.rule(tcp, clause{&expr.Reject{Type: unix.NFT_REJECT_TCP_RST}})
+		c.rule(clause{&expr.Reject{Type: unix.NFT_REJECT_ICMP_UNREACH, Code: choose[uint8](p.family, 3, 4)}})
+	})
+}

@@ -1,0 +1,183 @@
+package ruleset
+
+import (
+	"slices"
+
+	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
+	"golang.org/x/sys/unix"
+)
+
+// Hook priorities. Defragmentation is at -400, conntrack at -200, and kube-proxy and the CNI
+// translate at -100 and 100.
+const (
+	beforeConntrack = -310
+	beforeProxy     = -105
+	afterProxy      = -90
+	beforeCNI       = 95
+	afterCNI        = 110
+)
+
+var (
+	currentGroup = meta(expr.MetaKeyPRIORITY, 4)
+	l4protocol   = meta(expr.MetaKeyL4PROTO, 1)
+	ctState      = tracked(expr.CtKeySTATE, 0, 4)
+	ctStatus     = tracked(expr.CtKeySTATUS, 0, 4)
+	icmpType     = transport(0, 1, checksum{})
+
+	noGroup = currentGroup.is(word(0)...)
+	// forgetGroup must be on every way out of the rules that has looked a group up.
+	forgetGroup = append(clause{&expr.Immediate{Register: valueRegister, Data: word(0)}}, currentGroup.store(valueRegister)...)
+)
+
+func groupIs(flag Group) clause    { return currentGroup.hasAny(uint32(flag)) }
+func groupIsNot(flag Group) clause { return currentGroup.hasNone(uint32(flag)) }
+
+// side is one end of a packet or flow.
+type side struct {
+	addr, protocol, port field
+	// sctpPort, if set, is how the port of an SCTP packet is written.
+	sctpPort *field
+}
+
+// setPort adds the rules that change the side's port, and return from the chain.
+func (s side) setPort(c *chain, to field) {
+	if s.sctpPort == nil {
+		c.rule(s.port.becomes(to), back)
+		return
+	}
+	c.rule(l4protocol.isNot(unix.IPPROTO_SCTP), s.port.becomes(to), back)
+	c.rule(l4protocol.is(unix.IPPROTO_SCTP), s.sctpPort.becomes(to), back)
+}
+
+// program is the chains of one family's table.
+type program struct {
+	family
+	chains              []*chain
+	source, destination side
+}
+
+func newProgram(f family) *program {
+	p := &program{family: f}
+	p.source, p.destination = p.packetSide(choose[uint32](f, 12, 8), 0), p.packetSide(choose[uint32](f, 16, 24), 2)
+	p.natRules()
+	p.directRules()
+	return p
+}
+
+func (p *program) addressSize() uint32 { return choose[uint32](p.family, 4, 16) }
+
+func (p *program) packetSide(addressOffset, portOffset uint32) side {
+	sctpPort := transport(portOffset, 2, checksum{kind: checksumSCTP, offset: 8})
+	// IPv6 has no header checksum.
+	addressSum := choose(p.family, checksum{expr.CsumTypeInet, 10, fixesTransportSums}, checksum{flags: fixesTransportSums})
+	return side{
+		addr:     payload(expr.PayloadBaseNetworkHeader, addressOffset, p.addressSize(), addressSum),
+		protocol: l4protocol,
+		port:     transport(portOffset, 2, checksum{flags: fixesTransportSums}),
+		sctpPort: &sctpPort,
+	}
+}
+
+// flowSide is the destination of one direction of the packet's conntrack entry, with that direction's source.
+func (p *program) flowSide(direction uint32) (destination side, source field) {
+	return side{
+		addr:     tracked(choose(p.family, expr.CtKeyDSTIP, expr.CtKeyDSTIP6), direction, p.addressSize()),
+		protocol: tracked(expr.CtKeyPROTOCOL, 0, 1),
+		port:     tracked(expr.CtKeyPROTODST, direction, 2),
+	}, tracked(choose(p.family, expr.CtKeySRCIP, expr.CtKeySRCIP6), direction, p.addressSize())
+}
+
+// chain returns the chain of that name. The first call has fill write its rules.
+func (p *program) chain(name string, fill func(*chain)) *chain {
+	if i := slices.IndexFunc(p.chains, func(c *chain) bool { return c.Name == name }); i >= 0 {
+		return p.chains[i]
+	}
+	c := &chain{Chain: &nftables.Chain{Table: p.table(), Name: name}}
+	p.chains = append(p.chains, c)
+	fill(c)
+	return c
+}
+
+func (p *program) hook(name string, kind nftables.ChainType, hook *nftables.ChainHook, priority nftables.ChainPriority) *chain {
+	return p.chain(name, func(c *chain) {
+		policy := nftables.ChainPolicyAccept
+		c.Type, c.Hooknum, c.Priority, c.Policy = kind, hook, &priority, &policy
+	})
+}
+
+// find looks a side up in the listeners or the identities, and sets the group, or 0.
+func (p *program) find(name string, first set, s side) clause {
+	return jump(p.chain(name, func(c *chain) {
+		c.rule(currentGroup.becomes((first+set(OnePort)).at(s.addr, s.protocol, s.port)), back)
+		c.rule(currentGroup.becomes((first+set(PortRange)).at(s.addr, s.protocol, s.port)), back)
+		c.rule(currentGroup.becomes((first + set(WholeAddress)).at(s.addr)), back)
+		c.rule(forgetGroup)
+	}))
+}
+
+// leaveIfInside ends the hook for an address of a pod, a node or a Service.
+func leaveIfInside(c *chain, addr field) {
+	for _, s := range []set{inside, localPods, addresses} {
+		c.rule(s.has(addr), accept)
+	}
+}
+
+// useInsideGroup lets clients in the cluster reach every pod of a Service whose policy is Local.
+func useInsideGroup(c *chain, front, client field) {
+	for _, s := range []set{inside, localPods} {
+		c.rule(insideGroups.has(front, currentGroup), s.has(client), currentGroup.becomes(insideGroups.at(front, currentGroup)))
+	}
+}
+
+func dropUnlessAllowed(c *chain, front, client field) {
+	c.rule(restricted.has(front, currentGroup), allowed.lacks(front, currentGroup, client), drop)
+}
+
+// remember notes, or refreshes, that client has pod. It does nothing when the memory is full.
+func (p *program) remember(name string, client, pod field) *chain {
+	return p.chain(name, func(c *chain) {
+		for _, memory := range memories {
+			c.rule(currentGroup.masked(word(uint32(memoryMask))...).is(word(uint32(Remembering(memory)))...),
+				clients.change(unix.NFT_DYNSET_OP_UPDATE, memory, pod, currentGroup, client), back)
+		}
+	})
+}
+
+// pickByClient writes the client's pod into the packet's destination: the one remembered while
+// that is a member, else the one that the hash gives. then follows in either case.
+func (p *program) pickByClient(name string, client field, then clause) *chain {
+	pod := p.destination.addr
+	recall := pod.becomes(clients.at(currentGroup, client))
+	return p.chain(name, func(c *chain) {
+		c.rule(recall, members.has(currentGroup, pod), then)
+		c.rule(recall, clients.change(dynsetDelete, 0, pod, currentGroup, client))
+		c.rule(pod.becomes(buckets.at(currentGroup, hashOf(client))), then)
+		c.rule(pod.becomes(defaults.at(currentGroup)), then)
+	})
+}
+
+func (p *program) pickAndRemember() *chain {
+	return p.pickByClient("pick-by-client", p.source.addr, goTo(p.remember("remember-source", p.source.addr, p.destination.addr)))
+}
+
+// toPodPort changes a side's port to the pod's. The packet's destination must be the pod by now.
+func (p *program) toPodPort(name string, s side) clause {
+	return jump(p.chain(name, func(c *chain) {
+		s.setPort(c, targets.at(currentGroup, s.protocol, s.port))
+		s.setPort(c, podTargets.at(currentGroup, p.destination.addr, s.protocol, s.port))
+	}))
+}
+
+// toOutside changes a side from a pod's address and port to the Service's.
+func (p *program) toOutside(name string, s side) clause {
+	return jump(p.chain(name, func(c *chain) {
+		c.rule(jump(p.chain(name+"-port", func(c *chain) { s.setPort(c, sourcePorts.at(s.addr, s.protocol, s.port)) })))
+		c.rule(s.addr.becomes(sourceAddresses.at(s.addr, currentGroup)))
+	}))
+}
+
+// rememberPeer keeps whoever a pod speaks to with that pod.
+func (p *program) rememberPeer(c *chain) {
+	c.rule(members.has(currentGroup, p.source.addr), jump(p.remember("remember-destination", p.destination.addr, p.source.addr)))
+}

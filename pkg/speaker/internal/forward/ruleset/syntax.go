@@ -1,0 +1,170 @@
+package ruleset
+
+import (
+	"encoding/binary"
+	"slices"
+	"time"
+
+	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
+	"golang.org/x/sys/unix"
+)
+
+// This file is the small language in which the rules are written.
+
+// A clause is part of a rule: a test that ends the rule when it fails, or an action.
+type clause []expr.Any
+
+// A field is a value that a rule can load.
+type field struct {
+	size uint32
+	load func(register uint32) clause
+	// store writes the value back. It is nil for what cannot be changed.
+	store func(register uint32) clause
+}
+
+// Keys start at the first register. The longest takes ten, so values start at the thirteenth.
+const (
+	keyRegister   = unix.NFT_REG32_00
+	valueRegister = unix.NFT_REG32_12
+)
+
+// From linux/netfilter/nf_tables.h and nf_conntrack_common.h.
+const (
+	checksumSCTP       = 2
+	dynsetDelete       = 2
+	statusSourceNAT    = 1 << 4
+	statusDestNAT      = 1 << 5
+	fixesTransportSums = unix.NFT_PAYLOAD_L4CSUM_PSEUDOHDR
+)
+
+func meta(key expr.MetaKey, size uint32) field {
+	return field{
+		size:  size,
+		load:  func(r uint32) clause { return clause{&expr.Meta{Key: key, Register: r}} },
+		store: func(r uint32) clause { return clause{&expr.Meta{Key: key, Register: r, SourceRegister: true}} },
+	}
+}
+
+func tracked(key expr.CtKey, direction, size uint32) field {
+	return field{size: size, load: func(r uint32) clause { return clause{&expr.Ct{Key: key, Direction: direction, Register: r}} }}
+}
+
+// checksum says what else changes when a part of the packet is written.
+type checksum struct {
+	kind          expr.PayloadCsumType
+	offset, flags uint32
+}
+
+func payload(base expr.PayloadBase, offset, size uint32, sum checksum) field {
+	return field{
+		size: size,
+		load: func(r uint32) clause {
+			return clause{&expr.Payload{Base: base, Offset: offset, Len: size, DestRegister: r}}
+		},
+		store: func(r uint32) clause {
+			return clause{&expr.Payload{
+				OperationType: expr.PayloadWrite, Base: base, Offset: offset, Len: size, SourceRegister: r,
+				CsumType: sum.kind, CsumOffset: sum.offset, CsumFlags: sum.flags,
+			}}
+		},
+	}
+}
+
+func transport(offset, size uint32, sum checksum) field {
+	return payload(expr.PayloadBaseTransportHeader, offset, size, sum)
+}
+
+func hashOf(f field) field {
+	return field{size: 4, load: func(r uint32) clause {
+		return append(f.load(valueRegister), &expr.Hash{
+			Type: expr.HashTypeJenkins, SourceRegister: valueRegister, Length: f.size,
+			DestRegister: r, Modulus: HashBuckets, Seed: hashSeed,
+		})
+	}}
+}
+
+func roll(d Dice) field {
+	return field{size: 4, load: func(r uint32) clause {
+		return clause{&expr.Numgen{Type: unix.NFT_NG_RANDOM, Register: r, Modulus: d.Sides, Offset: d.First}}
+	}}
+}
+
+func (f field) compare(op expr.CmpOp, value []byte) clause {
+	return append(f.load(keyRegister), &expr.Cmp{Op: op, Register: keyRegister, Data: value})
+}
+
+func (f field) is(value ...byte) clause    { return f.compare(expr.CmpOpEq, value) }
+func (f field) isNot(value ...byte) clause { return f.compare(expr.CmpOpNeq, value) }
+
+func (f field) masked(mask ...byte) field {
+	return field{size: f.size, load: func(r uint32) clause {
+		return append(f.load(r), &expr.Bitwise{SourceRegister: r, DestRegister: r, Len: f.size, Mask: mask, Xor: make([]byte, f.size)})
+	}}
+}
+
+func (f field) hasAny(bits uint32) clause  { return f.masked(word(bits)...).isNot(word(0)...) }
+func (f field) hasNone(bits uint32) clause { return f.masked(word(bits)...).is(word(0)...) }
+
+func (f field) becomes(value field) clause {
+	return append(value.load(valueRegister), f.store(valueRegister)...)
+}
+
+func word(n uint32) []byte { return binary.NativeEndian.AppendUint32(nil, n) }
+
+func concatenate(key []field) (out clause) {
+	register := uint32(keyRegister)
+	for _, f := range key {
+		out = append(out, f.load(register)...)
+		register += (f.size + 3) / 4
+	}
+	return out
+}
+
+func (s set) has(key ...field) clause {
+	return append(concatenate(key), &expr.Lookup{SetName: layouts[s].name, SourceRegister: keyRegister})
+}
+
+func (s set) lacks(key ...field) clause {
+	return append(concatenate(key), &expr.Lookup{SetName: layouts[s].name, SourceRegister: keyRegister, Invert: true})
+}
+
+// at is a map's value. The rule ends if there is none.
+func (s set) at(key ...field) field {
+	return field{load: func(r uint32) clause {
+		return append(concatenate(key), &expr.Lookup{
+			SetName: layouts[s].name, SourceRegister: keyRegister, DestRegister: r, IsDestRegSet: true,
+		})
+	}}
+}
+
+// change adds, refreshes or deletes an entry of a map from the packet path.
+func (s set) change(operation uint32, timeout time.Duration, value field, key ...field) clause {
+	return slices.Concat(concatenate(key), value.load(valueRegister), clause{&expr.Dynset{
+		SetName: layouts[s].name, Operation: operation, Timeout: timeout, SrcRegKey: keyRegister, SrcRegData: valueRegister,
+	}})
+}
+
+var (
+	accept  = clause{&expr.Verdict{Kind: expr.VerdictAccept}}
+	drop    = clause{&expr.Verdict{Kind: expr.VerdictDrop}}
+	back    = clause{&expr.Verdict{Kind: expr.VerdictReturn}}
+	notrack = clause{&expr.Notrack{}}
+)
+
+func jump(c *chain) clause { return clause{&expr.Verdict{Kind: expr.VerdictJump, Chain: c.Name}} }
+func goTo(c *chain) clause { return clause{&expr.Verdict{Kind: expr.VerdictGoto, Chain: c.Name}} }
+
+func count(counter string) clause {
+	return clause{&expr.Objref{Type: int(nftables.ObjTypeCounter), Name: counter}}
+}
+
+type chain struct {
+	*nftables.Chain
+	rules []clause
+}
+
+func (c *chain) rule(clauses ...clause) *chain {
+	c.rules = append(c.rules, slices.Concat(clauses...))
+	return c
+}
