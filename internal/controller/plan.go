@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net/netip"
 	"slices"
 	"strings"
 	"time"
@@ -251,13 +252,24 @@ func (c *controller) countRanged(plan *v1beta1.LoadBalancerSpec, step int) {
 		} else if before > 0 {
 			continue
 		}
-		for _, holder := range c.pools.Holders(parseAddr(address.IP)) {
-			namespace, name, _ := strings.Cut(holder, "/")
-			if sharer := c.entries[kube.Key{Namespace: namespace, Name: name}]; sharer != nil && sharer.plan != plan {
+		for _, sharer := range c.holders(parseAddr(address.IP)) {
+			if sharer.plan != plan {
 				c.replan(sharer)
 			}
 		}
 	}
+}
+
+// holders are the entries that hold ports of a pool address.
+func (c *controller) holders(ip netip.Addr) []*entry {
+	var found []*entry
+	for _, holder := range c.pools.Holders(ip) {
+		namespace, name, _ := strings.Cut(holder, "/")
+		if e := c.entries[kube.Key{Namespace: namespace, Name: name}]; e != nil {
+			found = append(found, e)
+		}
+	}
+	return found
 }
 
 func (c *controller) installation() types.UID { return c.namespaces[c.Client.Namespace].uid }

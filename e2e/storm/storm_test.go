@@ -1,0 +1,107 @@
+// Package storm_test changes everything at random while it breaks everything in turn,
+// and checks after each quiet spell that the promises hold.
+package storm_test
+
+import (
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/lb-controller/lb-controller/e2e/lab"
+)
+
+var (
+	seed     = flag.Uint64("seed", 1, "seed of the changes and the faults")
+	duration = flag.Duration("duration", 0, "how long to go on; by default until each fault has happened once")
+)
+
+func TestMain(m *testing.M) { lab.Main(m) }
+
+type storm struct {
+	*lab.Lab
+	t      *testing.T
+	random *rand.Rand
+	// controllers are two replicas, and their metrics ports.
+	controllers map[*lab.Process]int
+	services    map[string]*workload
+	sparePool   bool
+	pods        int
+	// streams are flows that last for the whole storm.
+	streams []*lab.Stream
+	// usage is what each process used at its first check.
+	usage map[string]usage
+}
+
+func TestStorm(t *testing.T) {
+	s := start(t)
+	deadline := time.Now().Add(*duration)
+	var deck []fault
+	for round := 0; round == 0 || len(deck) > 0 && *duration == 0 || time.Now().Before(deadline); round++ {
+		if len(deck) == 0 {
+			deck = slices.Clone(faults)
+			s.random.Shuffle(len(deck), func(i, j int) { deck[i], deck[j] = deck[j], deck[i] })
+			// Only a process that lives long can show a leak, so the last third kills none.
+			if *duration > 0 && time.Until(deadline) < *duration/3 {
+				deck = slices.DeleteFunc(deck, func(f fault) bool { return f.kills })
+			}
+		}
+		drawn := deck[:min(1+s.random.IntN(2), len(deck))]
+		if len(drawn) == 2 && (drawn[0].alone || drawn[1].alone) {
+			drawn = drawn[:1]
+		}
+		deck = deck[len(drawn):]
+		s.round(round, drawn)
+	}
+}
+
+func start(t *testing.T) *storm {
+	s := &storm{
+		Lab: lab.Start(t, lab.Options{}), t: t, random: rand.New(rand.NewPCG(*seed, 0)),
+		services: map[string]*workload{}, usage: map[string]usage{},
+	}
+	second := s.Process(s.Control, "controller-2", lab.Binary(), append(slices.Clone(s.Controller.Args), "--metrics-address=:7959")...)
+	second.Env = s.Controller.Env
+	second.Start()
+	s.controllers = map[*lab.Process]int{s.Controller: 7958, second: 7959}
+
+	s.Apply(pools)
+	s.Apply(statusFence)
+	for i, pool := range []string{"lan", "routed"} {
+		steady := &workload{name: "steady-" + pool, pool: pool, port: 5060, ports: portChoices[1]}
+		s.create(steady)
+		s.addPod(steady, s.Nodes[i])
+		s.streams = append(s.streams, steady.client(s.Lab).Stream(lab.UDP, s.WaitReady(steady.name)[0], steady.ports.first, 50))
+	}
+	s.changeSome(20)
+	s.check()
+	return s
+}
+
+func (s *storm) round(number int, drawn []fault) {
+	s.changeSome(3)
+	var cures []func()
+	for _, f := range drawn {
+		s.logf("round %d: %s", number, f.name)
+		cures = append(cures, f.inflict(s))
+	}
+	if s.APIServer.Running() {
+		s.changeSome(5)
+	}
+	// Not a wait for anything: how long the faults last is part of the dice.
+	time.Sleep(time.Duration(s.random.IntN(2500)) * time.Millisecond)
+	for _, cure := range slices.Backward(cures) {
+		cure()
+	}
+	s.changeSome(3)
+	s.check()
+}
+
+func (s *storm) logf(format string, args ...any) {
+	s.t.Helper()
+	s.t.Log(time.Now().Format("15:04:05.000"), fmt.Sprintf(format, args...))
+}
+
+func pick[T any](s *storm, choices []T) T { return choices[s.random.IntN(len(choices))] }

@@ -1,0 +1,131 @@
+package controller
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/lb-controller/lb-controller/api/v1beta1"
+	"github.com/lb-controller/lb-controller/internal/election"
+	"github.com/lb-controller/lb-controller/internal/service"
+)
+
+// checkAnnounced passes on a node's word alone. The election is run here only to say why there is none.
+func (c *controller) checkAnnounced(e *entry) service.Check {
+	lb := e.stored
+	if lb.Spec.Delivery != v1beta1.DeliveryAnnounced {
+		return service.Pass(service.ReasonNotApplicable, "Its addresses need no announcing.")
+	}
+	whole, waiting := c.candidacy(e), service.Check{}
+	for _, address := range whole.Addresses {
+		if check := c.checkAddress(lb, whole, address); check.Reason == service.ReasonPending {
+			waiting = check
+		} else if !check.OK {
+			return check
+		}
+	}
+	if waiting.Reason != "" {
+		return cmp.Or(c.checkSharers(whole), waiting)
+	}
+	// In direct mode answers pass through the pod's node, so that node must be ready too.
+	if !service.Current(e.service.Status.Conditions, v1beta1.ConditionAnnounced).OK {
+		var ready []string
+		for _, role := range lb.Status.Nodes {
+			if role.Forwards {
+				ready = append(ready, role.Node)
+			}
+		}
+		if needed := c.neededNodes(e); slices.ContainsFunc(c.missing(needed, ready), func(node string) bool { return !c.lostTo(lb.Status.Node, node) }) {
+			return service.Fail(service.ReasonPending, "Waiting for the pods' nodes to apply the plan.")
+		}
+	}
+	return announced
+}
+
+func (c *controller) checkAddress(lb *v1beta1.LoadBalancer, whole election.Service, address election.Address) service.Check {
+	claimed := slices.ContainsFunc(lb.Status.Nodes, func(role v1beta1.NodeRole) bool {
+		return slices.Contains(role.Layer2, address.IP.String()) || slices.Contains(role.BGP, address.IP.String())
+	})
+	// With a claim it only remains to see that it is not a sharer's doing, which needs no nodes.
+	var nodes []election.Node
+	if !claimed {
+		nodes = c.nodeView().electorate
+	}
+	whole.Addresses = []election.Address{address}
+	group := election.Group{whole}
+	layer2, bgp := election.Layer2(group, c.config, nodes), election.BGP(group, c.config, nodes)
+
+	switch {
+	case layer2.Reason == election.NoAdvertisement && bgp.Reason == election.NoAdvertisement:
+		return service.Fail(string(election.NoAdvertisement), fmt.Sprintf(
+			"No L2Advertisement or BGPAdvertisement covers %s of pool %q for this Service. Create one in namespace %s; an empty one covers every pool.",
+			address.IP, address.Pool, c.Client.Namespace))
+	case layer2.Reason == election.NoEndpoints || bgp.Reason == election.NoEndpoints:
+		return service.Fail(string(election.NoEndpoints), fmt.Sprintf(
+			"No ready pod has an %s address, so %s is not announced. Check the Service's selector, and that its pods are ready.", service.FamilyOf(address.IP), address.IP))
+	case claimed:
+		return announced
+	case layer2.Winner() == "" && bgp.Winner() == "":
+		return noEligibleNode(address.IP.String(), layer2, bgp)
+	case layer2.Winner() == "":
+		if down := c.sessionsDown(group, address, bgp.Ranked); len(down) > 0 {
+			return service.Fail(reasonSessionDown, fmt.Sprintf(
+				"No BGP session that carries %s is up: %s. Check the router's side, and the BGPPeer's address, ASNs and password; its status has each node's last error.",
+				address.IP, abridge(down, 4, "; ")))
+		}
+	}
+	return service.Fail(service.ReasonPending, "Waiting for a node to announce it.")
+}
+
+// candidacy is a stored plan as the election sees it.
+func (c *controller) candidacy(e *entry) election.Service {
+	candidate := election.ServiceOf(e.stored)
+	for endpoint := range c.usableEndpoints(e.key) {
+		candidate.Endpoints = append(candidate.Endpoints, election.Endpoint{Node: endpoint.Node, IPv6: endpoint.IP.Is6(), Terminating: endpoint.Terminating})
+	}
+	return candidate
+}
+
+// checkSharers fails when each address has its eligible nodes, but no node suits all
+// the addresses and Services that must have one winner.
+func (c *controller) checkSharers(whole election.Service) service.Check {
+	var group election.Group
+	var names []string
+	for _, address := range whole.Addresses {
+		for _, sharer := range c.holders(address.IP) {
+			if name := sharer.key.String(); sharer.stored != nil && !slices.Contains(names, name) {
+				group, names = append(group, c.candidacy(sharer)), append(names, name)
+			}
+		}
+	}
+	nodes := c.nodeView().electorate
+	layer2, bgp := election.Layer2(group, c.config, nodes), election.BGP(group, c.config, nodes)
+	if layer2.Winner() != "" || bgp.Winner() != "" || len(group) == 0 {
+		return service.Check{}
+	}
+	return noEligibleNode("all the addresses of "+abridge(names, 4, " and "), layer2, bgp)
+}
+
+func noEligibleNode(what string, layer2, bgp election.Result) service.Check {
+	out := slices.Concat(layer2.Out, bgp.Out)
+	why := byText("%s: %s", len(out), func(i int) (string, string) { return out[i].Node, out[i].Why.String() })
+	return service.Fail(string(election.NoEligibleNode), fmt.Sprintf("No node may announce %s. %s. Mend that for one node.", what, strings.Join(why, "; ")))
+}
+
+// sessionsDown lists the sessions that would carry an address, unless one of them is up.
+// It leaves out their states, which change with every attempt to connect.
+func (c *controller) sessionsDown(group election.Group, address election.Address, nodes []string) []string {
+	var down [][2]string
+	for _, node := range slices.Sorted(slices.Values(nodes)) {
+		for _, peer := range election.Peers(group, c.config, c.nodes[node].Labels, address.IP) {
+			if slices.ContainsFunc(c.speakers.reports[node].Sessions, func(s v1beta1.Session) bool {
+				return s.Peer == peer && s.State == v1beta1.SessionEstablished
+			}) {
+				return nil
+			}
+			down = append(down, [2]string{node, peer})
+		}
+	}
+	return byText("BGPPeer %[2]s is down on %[1]s", len(down), func(i int) (string, string) { return down[i][0], down[i][1] })
+}
