@@ -4,19 +4,14 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"net"
-	"net/http"
-	"net/http/pprof"
 	"os"
-	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/collectors"
-	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"github.com/spf13/cobra"
 	"k8s.io/klog/v2"
 
 	"github.com/lb-controller/lb-controller/internal/kube"
+	"github.com/lb-controller/lb-controller/internal/probes"
 	"github.com/lb-controller/lb-controller/internal/version"
 )
 
@@ -57,12 +52,11 @@ func (f *daemonFlags) start(ctx context.Context, component string, ready func() 
 	}
 	d := daemon{
 		log:     slog.New(slog.NewJSONHandler(os.Stderr, &slog.HandlerOptions{Level: level})),
-		metrics: prometheus.NewRegistry(),
+		metrics: probes.NewRegistry(),
 	}
 	slog.SetDefault(d.log)
 	// The client library's debug output may hold objects, so it never gets the debug level.
 	klog.SetSlogLogger(slog.New(slog.NewJSONHandler(os.Stderr, &slog.HandlerOptions{Level: max(level, slog.LevelInfo)})))
-	d.metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 
 	config, err := kube.LoadConfig(f.kubeconfig)
 	if err != nil {
@@ -73,39 +67,7 @@ func (f *daemonFlags) start(ctx context.Context, component string, ready func() 
 	}
 	d.log.Info("starting", "component", component, "version", version.String(), "namespace", f.namespace)
 	if f.metricsAddress != "" {
-		go d.serve(ctx, f.metricsAddress, f.handler(d.metrics, ready))
+		go probes.Serve(ctx, f.metricsAddress, probes.Handler(d.metrics, ready, f.profiling), d.log)
 	}
 	return d, nil
-}
-
-func (f *daemonFlags) handler(metrics *prometheus.Registry, ready func() bool) http.Handler {
-	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", promhttp.HandlerFor(metrics, promhttp.HandlerOpts{}))
-	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
-	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
-		if !ready() {
-			http.Error(w, "still starting", http.StatusServiceUnavailable)
-			return
-		}
-		fmt.Fprintln(w, "ok")
-	})
-	if f.profiling {
-		mux.HandleFunc("GET /debug/pprof/", pprof.Index)
-		mux.HandleFunc("GET /debug/pprof/profile", pprof.Profile)
-	}
-	return mux
-}
-
-// serve does not fail the process: a taken metrics port is no reason to stop forwarding.
-func (d daemon) serve(ctx context.Context, address string, handler http.Handler) {
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
-	if err != nil {
-		d.log.Warn("metrics and probes are off; choose another --metrics-address", "error", err)
-		return
-	}
-	server := &http.Server{Handler: handler, ReadHeaderTimeout: 10 * time.Second}
-	context.AfterFunc(ctx, func() { _ = server.Close() })
-	if err := server.Serve(listener); ctx.Err() == nil {
-		d.log.Warn("metrics and probes stopped", "error", err)
-	}
 }
