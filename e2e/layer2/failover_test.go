@@ -25,6 +25,11 @@ func TestDeadNodeIsReplacedAndItsReturnDisturbsNoCall(t *testing.T) {
 			vips := l.WaitReady("sip")
 			owner := l.WaitAnswerer(vips[0])
 			l.Eventually(recordedOn(l, "sip", owner))
+			// While cut off, the owner will think that it has won this one too.
+			applyService(l, "other", 5060, ranged)
+			bystander := l.AddPod("other-0", l.NodesExcept(owner)[0]).Node
+			other := l.WaitReady("other")[0]
+			l.AddPod("other-1", owner).WaitEndpoint("other")
 			stream := l.LAN.Stream(lab.UDP, vips[0], rtpPort, 200)
 			l.LAN.WaitAnswer(lab.UDP, vips[1], rtpPort)
 			writes := l.RecordWrites()
@@ -43,11 +48,15 @@ func TestDeadNodeIsReplacedAndItsReturnDisturbsNoCall(t *testing.T) {
 
 			call := l.LAN.Dial(lab.TCP, vips[0], 5060)
 			mustAsk(t, call, pods[heir])
+			// Long enough for the owner's connection to the API server to be deep in back-off.
+			l.Consistently(7*time.Second, answeredBy(l, other, bystander))
 			mend()
 			l.Eventually(peersAre("Up", 2, l.Nodes...))
 			l.Eventually(answeredBy(l, vips[0], heir))
 			l.Consistently(time.Second, answeredBy(l, vips[0], heir))
 			l.Eventually(cachedAs(t, l, vips[0], heir))
+			l.Eventually(answeredBy(l, other, bystander))
+			l.Eventually(recordedOn(l, "other", bystander))
 			mustAsk(t, call, pods[heir])
 			if rewritten := writes().To("services"); len(rewritten) > 0 {
 				t.Errorf("the failover rewrote Services: %v", rewritten)

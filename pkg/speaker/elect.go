@@ -24,6 +24,8 @@ type outcome struct {
 	layer2Winner        string
 	layer2Rank, bgpRank int
 	oneEntry            bool
+	// standsIn is true when this node answers on behalf of the winner.
+	standsIn bool
 	// routed is true when some node is eligible for BGP.
 	routed bool
 	// bgpReporter is the best-ranked node to which the status gives a BGP role.
@@ -91,6 +93,7 @@ func (a *agent) elect(name string) {
 	result := outcome{
 		layer2Winner: byLayer2.Winner(), layer2Rank: slices.Index(byLayer2.Ranked, self),
 		bgpRank: slices.Index(byBGP.Ranked, self), oneEntry: group.OneEntry(), routed: len(byBGP.Ranked) > 0,
+		standsIn: a.nodes.standsInFor[byLayer2.Winner()],
 	}
 	for _, b := range members {
 		for _, address := range b.addresses {

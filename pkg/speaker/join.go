@@ -97,18 +97,24 @@ func (a *agent) finishJoining() {
 func (a *agent) rejoin(ctx context.Context) {
 	a.log.Info("this node was cut off or stalled, and joins anew")
 	a.responder.Pause(true)
+	a.report.notBefore = time.Time{}
+	j, pinned := &a.join, a.pinnedHere()
+	j.joining, j.deadline, j.confirmation = true, time.Now().Add(rejoinPatience), make(chan []*v1beta1.LoadBalancer, 1)
+	go func(confirmation chan<- []*v1beta1.LoadBalancer) {
+		confirmation <- fetchBalancers(ctx, a.options.Client, pinned)
+		a.wake.Signal()
+	}(j.confirmation)
+}
+
+// pinnedHere names the ranged LoadBalancers that are pinned to this node.
+func (a *agent) pinnedHere() []string {
 	var pinned []string
 	for name, b := range a.balancers {
 		if b.lb.Spec.Ranged && b.status.Node == a.options.Node {
 			pinned = append(pinned, name)
 		}
 	}
-	j := &a.join
-	j.joining, j.deadline, j.confirmation = true, time.Now().Add(rejoinPatience), make(chan []*v1beta1.LoadBalancer, 1)
-	go func(confirmation chan<- []*v1beta1.LoadBalancer) {
-		confirmation <- fetchBalancers(ctx, a.options.Client, pinned)
-		a.wake.Signal()
-	}(j.confirmation)
+	return pinned
 }
 
 func (a *agent) readConfirmation() {

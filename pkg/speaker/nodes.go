@@ -191,6 +191,7 @@ func (a *agent) readLiveness(ctx context.Context) {
 	}
 	n.buildElectorate(a.asMember())
 	a.queue.lose(a.balancers, n.lost)
+	a.report.defend = a.report.defend || n.lost > 0 && len(a.pinnedHere()) > 0
 	if n.changed {
 		a.queue.everything(a.balancers, 0)
 	} else {
@@ -204,6 +205,9 @@ func (a *agent) takeView(view liveness.View) {
 	n := &a.nodes
 	if view.Disowned != n.view.Disowned {
 		a.responder.AnnounceAll()
+	}
+	if view.Apart && !n.view.Apart {
+		a.report.notBefore = time.Now().Add(minorityDelay)
 	}
 	counts := map[liveness.State]int{}
 	for name, peer := range view.Peers {

@@ -37,7 +37,7 @@ func (q *queue) lose(balancers map[string]*balancer, nodes int) {
 	q.losses += nodes
 	near := func(rank int) bool { return rank != unranked && rank <= q.losses }
 	for name, b := range balancers {
-		if near(b.layer2Rank) || b.oneEntry && near(b.bgpRank) {
+		if near(b.layer2Rank) || b.oneEntry && near(b.bgpRank) || b.standsIn {
 			q.now[name] = true
 		}
 	}

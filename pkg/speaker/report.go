@@ -24,6 +24,9 @@ const (
 // The bounds of the Speaker's schema.
 const maxProgress, maxFaults, maxUnreachable = 512, 128, 64
 
+// minorityDelay lets the larger side of a partition report first, so that no pin moves to the smaller.
+const minorityDelay = 2 * time.Second
+
 // report is what was last handed to the writer.
 type report struct {
 	// facts is the status without Progress and Unreachable.
@@ -32,6 +35,10 @@ type report struct {
 	unreachable []string
 	// lost is set when the Speaker object has been deleted.
 	lost bool
+	// defend is set when a node has dropped out while this one has pins. That node may be
+	// only cut off, and would get them if it alone called the other unreachable.
+	defend    bool
+	notBefore time.Time
 }
 
 // sendReport writes the Speaker object if it lacks something, or says something untrue.
@@ -46,6 +53,10 @@ func (a *agent) sendReport() {
 		return
 	}
 	r := &a.report
+	if time.Now().Before(r.notBefore) {
+		a.wakeAt(r.notBefore)
+		return
+	}
 	status := a.facts()
 	// A node that is joining claims nothing and accuses nobody.
 	var owed map[string]v1beta1.Progress
@@ -59,7 +70,8 @@ func (a *agent) sendReport() {
 	status.Faults = status.Faults[:min(len(status.Faults), maxFaults)]
 
 	// A death alone is no cause to write: every node would. Whoever takes over says it then.
-	if !failed && !r.lost && reflect.DeepEqual(status, r.facts) && isSubset(r.unreachable, unreachable) && !a.progressIsDue(owed) {
+	accusationsDue := !isSubset(r.unreachable, unreachable) || r.defend && len(unreachable) > len(r.unreachable)
+	if r.defend = false; !failed && !r.lost && !accusationsDue && reflect.DeepEqual(status, r.facts) && !a.progressIsDue(owed) {
 		return
 	}
 	*r = report{facts: status, progress: nextProgress(r.progress, owed), unreachable: unreachable}

@@ -53,6 +53,8 @@ type View struct {
 	// Joining is true until Ready is called, and again whenever this node is found to
 	// have been cut off or stalled. It must not announce then.
 	Joining bool
+	// Apart is true while it may be this node, and not the others, that is cut off.
+	Apart bool
 	// Disowned grows whenever a peer turns out to have taken this node for dead.
 	Disowned int
 }
@@ -236,7 +238,7 @@ func (m *Monitor) News() (View, bool) {
 	}
 	m.news = false
 	d := m.detector
-	view := View{Peers: make(map[string]Peer, len(d.ring)), Joining: d.phase == starting, Disowned: d.disowned}
+	view := View{Peers: make(map[string]Peer, len(d.ring)), Joining: d.phase == starting, Apart: d.phase == apart, Disowned: d.disowned}
 	for _, p := range d.ring {
 		view.Peers[p.name] = Peer{State: p.state, Restarting: p.restarting}
 	}
