@@ -44,7 +44,7 @@ func (w Why) String() string {
 		NotSelected:        "matches no advertisement's nodeSelectors",
 		NoLocalEndpoint:    "has no serving pod, which externalTrafficPolicy Local needs",
 		NoInterface:        "has none of the L2Advertisement's interfaces",
-		NoPeer:             "has no BGPPeer that the advertisement sends to",
+		NoPeer:             "has no BGPPeer for this advertisement and IP family (add one, or set dualStackAddressFamily on one)",
 	}[w]
 }
 
