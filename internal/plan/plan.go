@@ -88,6 +88,9 @@ func Make(objects []manifest.Object, options Options) *Report {
 		}
 	}
 	p.rehearsal.run(&p.Report)
+	slices.SortStableFunc(p.Notes, func(a, b Note) int {
+		return cmp.Or(cmp.Compare(a.Position.File, b.Position.File), cmp.Compare(a.Position.Line, b.Position.Line))
+	})
 	return &p.Report
 }
 

@@ -128,7 +128,7 @@ func validate(s *corev1.Service) (path, problem string) {
 	}
 	for _, c := range choices {
 		if c.value != "" && !slices.Contains(c.known, c.value) {
-			return c.path, fmt.Sprintf("is %q. Write one of %s, in that case.", c.value, strings.Join(c.known, ", "))
+			return c.path, fmt.Sprintf("is %q. Write one of %s; case matters.", c.value, strings.Join(c.known, ", "))
 		}
 	}
 
