@@ -2,7 +2,10 @@
 package kube
 
 import (
+	"context"
 	"fmt"
+	"net"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -12,6 +15,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/client-go/util/connrotation"
 
 	"github.com/lb-controller/lb-controller/api/v1beta1"
 	"github.com/lb-controller/lb-controller/internal/version"
@@ -42,6 +46,8 @@ type Client struct {
 	Speakers      *gentype.ClientWithList[*v1beta1.Speaker, *v1beta1.SpeakerList]
 	Pools         *gentype.ClientWithList[*v1beta1.IPAddressPool, *v1beta1.IPAddressPoolList]
 	Peers         *gentype.ClientWithList[*v1beta1.BGPPeer, *v1beta1.BGPPeerList]
+
+	dialer *connrotation.Dialer
 }
 
 // LoadConfig finds the API server: by the given file, KUBECONFIG, ~/.kube/config, or the Pod's own account.
@@ -62,12 +68,14 @@ func NewClient(config *rest.Config, component, namespace string) (*Client, error
 	// Callers bound their writes in flight, and the server has priority and fairness.
 	config.QPS, config.RateLimiter = -1, nil
 	config.ContentType, config.AcceptContentTypes = "", ""
+	dialer := newDialer(config.Dial)
+	config.Dial = dialer.DialContext
 
 	transport, err := rest.HTTPClientFor(config)
 	if err != nil {
 		return nil, err
 	}
-	client := &Client{Namespace: namespace}
+	client := &Client{Namespace: namespace, dialer: dialer}
 	if client.Interface, err = kubernetes.NewForConfigAndClient(config, transport); err != nil {
 		return nil, err
 	}
@@ -91,6 +99,24 @@ func NewClient(config *rest.Config, component, namespace string) (*Client, error
 	client.Pools = typed[v1beta1.IPAddressPool, v1beta1.IPAddressPoolList]("ipaddresspools", ours, codec, namespace)
 	client.Peers = typed[v1beta1.BGPPeer, v1beta1.BGPPeerList]("bgppeers", ours, codec, namespace)
 	return client, nil
+}
+
+// Reconnect drops every connection to the API server, for a caller that knows that its
+// network was down. Watches resume by themselves, without waiting out TCP's back-off.
+func (c *Client) Reconnect() { c.dialer.CloseAll() }
+
+func newDialer(dial connrotation.DialFunc) *connrotation.Dialer {
+	if dial == nil {
+		dial = (&net.Dialer{Timeout: 30 * time.Second, KeepAlive: 30 * time.Second}).DialContext
+	}
+	return connrotation.NewDialer(func(ctx context.Context, network, address string) (net.Conn, error) {
+		conn, err := dial(ctx, network, address)
+		if tcp, ok := conn.(*net.TCPConn); ok {
+			// What a closed connection has not sent is stale, and must never arrive.
+			_ = tcp.SetLinger(0)
+		}
+		return conn, err
+	})
 }
 
 // Object is a Kubernetes object with metadata.
