@@ -8,6 +8,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/spf13/cobra"
+	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
 
 	"github.com/lb-controller/lb-controller/internal/kube"
@@ -38,6 +39,7 @@ func (f *daemonFlags) register(cmd *cobra.Command, metricsAddress string) {
 
 // daemon is what a long-running command starts with.
 type daemon struct {
+	config  *rest.Config
 	client  *kube.Client
 	log     *slog.Logger
 	metrics *prometheus.Registry
@@ -62,6 +64,7 @@ func (f *daemonFlags) start(ctx context.Context, component string, ready func() 
 	if err != nil {
 		return daemon{}, err
 	}
+	d.config = config
 	if d.client, err = kube.NewClient(config, component, f.namespace); err != nil {
 		return daemon{}, err
 	}
