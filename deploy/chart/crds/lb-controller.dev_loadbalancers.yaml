@@ -1,0 +1,483 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.23.0
+  name: loadbalancers.lb-controller.dev
+spec:
+  group: lb-controller.dev
+  names:
+    categories:
+    - lb-controller
+    kind: LoadBalancer
+    listKind: LoadBalancerList
+    plural: loadbalancers
+    shortNames:
+    - lb
+    singular: loadbalancer
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.summary.addresses
+      name: Address
+      type: string
+    - jsonPath: .spec.summary.ports
+      name: Ports
+      type: string
+    - jsonPath: .spec.verdict
+      name: Verdict
+      type: string
+    - jsonPath: .status.node
+      name: Node
+      type: string
+    - jsonPath: .spec.forwarding
+      name: Forwarding
+      priority: 1
+      type: string
+    - jsonPath: .spec.provider
+      name: Provider
+      priority: 1
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1beta1
+    schema:
+      openAPIV3Schema:
+        description: |-
+          LoadBalancer is the accepted plan of one Service, and the record of what it holds.
+          It is named "<namespace>.<name>" after the Service. Only the controller writes it.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: Spec is the plan.
+            properties:
+              addresses:
+                description: Addresses are the addresses held from pools, or given
+                  by the cloud.
+                items:
+                  description: Address is one outside address of a Service.
+                  properties:
+                    hostname:
+                      description: Hostname is a cloud balancer's DNS name.
+                      type: string
+                    ip:
+                      description: IP is the address. A cloud may give a hostname
+                        in its place.
+                      type: string
+                    parts:
+                      description: Parts are the indexes of the parts behind this
+                        address. Empty means all.
+                      items:
+                        format: int32
+                        type: integer
+                      type: array
+                    pool:
+                      description: Pool is the pool that has the address, or that
+                        last had it.
+                      type: string
+                    poolLabels:
+                      additionalProperties:
+                        type: string
+                      description: PoolLabels are that pool's labels, so that the
+                        address stays announced if the pool goes.
+                      type: object
+                  type: object
+                type: array
+              affinitySeconds:
+                description: AffinitySeconds is the timeout of ClientIP session affinity,
+                  or 0 without it.
+                format: int32
+                type: integer
+              clusterIPs:
+                description: |-
+                  ClusterIPs are the Service's cluster addresses. Listeners that are not in
+                  spec.ports are served on them too.
+                items:
+                  type: string
+                type: array
+              delivery:
+                description: Delivery is how outside traffic reaches the nodes.
+                enum:
+                - Announced
+                - NodeAddresses
+                - Passthrough
+                - NodePorts
+                - None
+                type: string
+              ecmp:
+                description: ECMP announces a ranged Service from every eligible node
+                  with an equal path.
+                type: boolean
+              externalLocal:
+                description: ExternalLocal is true when externalTrafficPolicy is Local.
+                type: boolean
+              families:
+                description: Families are the IP families that are served, the primary
+                  first.
+                items:
+                  description: |-
+                    IPFamily represents the IP Family (IPv4 or IPv6). This type is used
+                    to express the family of an IP expressed by a type (e.g. service.spec.ipFamilies).
+                  type: string
+                type: array
+              forwarding:
+                description: |-
+                  Forwarding is how nodes take it to the pods. It is never "proxy" on an
+                  address that has a ranged Service.
+                enum:
+                - nat
+                - direct
+                - proxy
+                type: string
+              installation:
+                description: |-
+                  Installation is the UID of the controller's namespace. Another value marks a
+                  restored object, which waits a while for its Service.
+                type: string
+              internal:
+                description: Internal is true for a cloud's internal load balancer.
+                type: boolean
+              internalLocal:
+                description: InternalLocal is true when internalTrafficPolicy is Local.
+                type: boolean
+              listeners:
+                description: |-
+                  Listeners are the ports that are served. They do not overlap, except that a
+                  spec.ports entry may lie inside a range, and then takes precedence.
+                items:
+                  description: Listener is a run of outside ports, and where they
+                    lead.
+                  properties:
+                    autoFor:
+                      description: |-
+                        AutoFor is set when the outside ports were picked, to the number that the
+                        Service wrote for the first of them.
+                      type: integer
+                    endPort:
+                      description: EndPort is the last port.
+                      maximum: 65535
+                      minimum: 1
+                      type: integer
+                    nodePort:
+                      description: NodePort is where a remapping cloud delivers the
+                        first outside port; the rest follow in order.
+                      type: integer
+                    port:
+                      description: Port is the first port.
+                      maximum: 65535
+                      minimum: 1
+                      type: integer
+                    protocol:
+                      description: Protocol is TCP, UDP, SCTP, or ALL for the whole
+                        address.
+                      enum:
+                      - TCP
+                      - UDP
+                      - SCTP
+                      - ALL
+                      type: string
+                    servicePort:
+                      description: |-
+                        ServicePort is set for a spec.ports entry, to its name, which may be empty.
+                        The pod's port is then the one of that name in the EndpointSlices.
+                      type: string
+                    targetPort:
+                      description: |-
+                        TargetPort is the pod's port for the first outside port; the rest follow in
+                        order. It is not set for a spec.ports entry.
+                      type: integer
+                  required:
+                  - endPort
+                  - port
+                  - protocol
+                  type: object
+                  x-kubernetes-validations:
+                  - message: endPort is below port
+                    rule: self.port <= self.endPort
+                type: array
+                x-kubernetes-list-type: atomic
+              nodePool:
+                description: NodePool is the pool of node addresses, when delivery
+                  is NodeAddresses.
+                properties:
+                  name:
+                    description: Name is the pool's name.
+                    type: string
+                  nodeSelectors:
+                    description: NodeSelectors picks the nodes that match any of them.
+                      Empty means all.
+                    items:
+                      description: |-
+                        A label selector is a label query over a set of resources. The result of matchLabels and
+                        matchExpressions are ANDed. An empty label selector matches all objects. A null
+                        label selector matches no objects.
+                      properties:
+                        matchExpressions:
+                          description: matchExpressions is a list of label selector
+                            requirements. The requirements are ANDed.
+                          items:
+                            description: |-
+                              A label selector requirement is a selector that contains values, a key, and an operator that
+                              relates the key and values.
+                            properties:
+                              key:
+                                description: key is the label key that the selector
+                                  applies to.
+                                type: string
+                              operator:
+                                description: |-
+                                  operator represents a key's relationship to a set of values.
+                                  Valid operators are In, NotIn, Exists and DoesNotExist.
+                                type: string
+                              values:
+                                description: |-
+                                  values is an array of string values. If the operator is In or NotIn,
+                                  the values array must be non-empty. If the operator is Exists or DoesNotExist,
+                                  the values array must be empty. This array is replaced during a strategic
+                                  merge patch.
+                                items:
+                                  type: string
+                                type: array
+                                x-kubernetes-list-type: atomic
+                            required:
+                            - key
+                            - operator
+                            type: object
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: |-
+                            matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels
+                            map is equivalent to an element of matchExpressions, whose key field is "key", the
+                            operator is "In", and the values array contains only "value". The requirements are ANDed.
+                          type: object
+                      type: object
+                      x-kubernetes-map-type: atomic
+                    type: array
+                  type:
+                    description: Type is the kind of node address to serve on. InternalIP
+                      by default.
+                    enum:
+                    - InternalIP
+                    - ExternalIP
+                    type: string
+                required:
+                - name
+                type: object
+              parts:
+                description: Parts are the cloud's front ends, kept so that an edit
+                  moves no listener.
+                items:
+                  description: Part is one front end at a cloud.
+                  properties:
+                    family:
+                      description: Family is the part's IP family.
+                      type: string
+                    index:
+                      description: Index identifies the part among those of its family.
+                      format: int32
+                      type: integer
+                    listeners:
+                      description: Listeners are the ports that it carries.
+                      items:
+                        description: PortRange is a run of ports of one protocol.
+                        properties:
+                          endPort:
+                            description: EndPort is the last port.
+                            maximum: 65535
+                            minimum: 1
+                            type: integer
+                          port:
+                            description: Port is the first port.
+                            maximum: 65535
+                            minimum: 1
+                            type: integer
+                          protocol:
+                            description: Protocol is TCP, UDP, SCTP, or ALL for the
+                              whole address.
+                            enum:
+                            - TCP
+                            - UDP
+                            - SCTP
+                            - ALL
+                            type: string
+                        required:
+                        - endPort
+                        - port
+                        - protocol
+                        type: object
+                      type: array
+                      x-kubernetes-list-type: atomic
+                  required:
+                  - family
+                  - index
+                  - listeners
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
+              portsPerPod:
+                description: |-
+                  PortsPerPod, when set, gives slice i of each range of more than one port to
+                  StatefulSet ordinal i.
+                format: int32
+                type: integer
+              provider:
+                description: Provider is the capability profile that accepted the
+                  plan.
+                type: string
+              ranged:
+                description: |-
+                  Ranged is true when the Service has the ports annotation. Each client then
+                  keeps to one pod, and the address to one node.
+                type: boolean
+              requestedAddresses:
+                description: RequestedAddresses are the addresses that the Service
+                  asked for.
+                items:
+                  type: string
+                type: array
+              requestedPool:
+                description: RequestedPool is the pool that the Service asked for
+                  by name. Only a change of it moves the Service.
+                type: string
+              service:
+                description: Service is the Service that this plan serves.
+                properties:
+                  created:
+                    description: Created is when the Service was created. Where two
+                      Services contend, the older wins.
+                    format: date-time
+                    type: string
+                  labels:
+                    additionalProperties:
+                      type: string
+                    description: Labels are the Service's labels, for advertisements'
+                      serviceSelectors.
+                    type: object
+                  name:
+                    description: Name is the Service's name.
+                    type: string
+                  namespace:
+                    description: Namespace is the Service's namespace.
+                    type: string
+                  selector:
+                    additionalProperties:
+                      type: string
+                    description: Selector is the Service's pod selector, kept when
+                      externalTrafficPolicy is Local.
+                    type: object
+                  uid:
+                    description: UID is the Service's UID.
+                    type: string
+                required:
+                - name
+                - namespace
+                - uid
+                type: object
+              sharingKey:
+                description: SharingKey is the key under which the addresses may be
+                  shared.
+                type: string
+              sourceRanges:
+                description: SourceRanges are the CIDRs that may connect. Empty means
+                  all.
+                items:
+                  type: string
+                type: array
+              summary:
+                description: Summary is the plan in words, for display.
+                properties:
+                  addresses:
+                    description: Addresses lists the addresses.
+                    type: string
+                  ports:
+                    description: Ports lists the first listeners.
+                    type: string
+                type: object
+              verdict:
+                description: Verdict is Accept or Split.
+                enum:
+                - Accept
+                - Split
+                type: string
+            required:
+            - delivery
+            - forwarding
+            - provider
+            - service
+            - verdict
+            type: object
+          status:
+            description: Status is what the nodes have confirmed.
+            properties:
+              node:
+                description: |-
+                  Node is the node that announces the addresses. For a ranged Service it is
+                  also the pin: the election ranks it first.
+                type: string
+              nodes:
+                description: Nodes lists the nodes that have a role, as their Speakers
+                  reported it.
+                items:
+                  description: NodeRole is a Role, and the node that has it.
+                  properties:
+                    bgp:
+                      description: |-
+                        BGP lists the addresses whose routes it has sent on an established session.
+                        Of the nodes that have, one reports it.
+                      items:
+                        type: string
+                      type: array
+                    forwards:
+                      description: |-
+                        Forwards is true on a node that has its rules for a plan which needs that very node:
+                        a selected node of a node address pool, or one with a serving pod when
+                        forwarding is direct or nothing is announced.
+                      type: boolean
+                    layer2:
+                      description: Layer2 lists the addresses that the node answers
+                        ARP or NDP for.
+                      items:
+                        type: string
+                      type: array
+                    node:
+                      description: Node is the node's name.
+                      type: string
+                  required:
+                  - node
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
+              programmedGeneration:
+                description: ProgrammedGeneration is the last generation that the
+                  nodes confirmed.
+                format: int64
+                type: integer
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
