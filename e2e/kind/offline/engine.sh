@@ -24,11 +24,24 @@ own_cgroup() {
 	done </proc/self/cgroup
 }
 
+# runc freezes a container for a moment as it starts. If its node is killed just then, under
+# cgroup version 1, the container stays frozen and cannot die, and neither can the node.
+thaw_forgotten() {
+	local frozen before= file
+	while sleep 2; do
+		frozen=$(grep -rls --include=freezer.state FROZEN "${groups[@]}" || true)
+		while read -r file; do
+			[[ -z $file || $before != *"$file"* ]] || echo THAWED >"$file" || true
+		done <<<"$frozen"
+		before=$frozen
+	done
+}
+
 remove_cgroups() {
 	local group
 	for group in "${groups[@]}"; do
 		# The kernel needs a moment to empty them.
-		for _ in $(seq 50); do
+		for _ in $(seq 100); do
 			find "$group" -depth -type d -exec rmdir {} + 2>/dev/null && break
 			sleep 0.2
 		done
@@ -38,7 +51,7 @@ remove_cgroups() {
 # Children of the current cgroups keep every limit that the caller is under.
 outside() {
 	groups=()
-	trap remove_cgroups EXIT
+	trap 'remove_cgroups; kill ${thawing:-} 2>/dev/null || true' EXIT
 	local mount type options parent group
 	while read -r mount type options; do
 		parent=$(own_cgroup "$mount" "$type" "$options")
@@ -58,6 +71,8 @@ outside() {
 		exec unshare --net --mount --pid --ipc --cgroup --mount-proc --fork --kill-child "$0" --inside "$@"
 	) <&0 &
 	local child=$!
+	thaw_forgotten >/dev/null 2>&1 &
+	thawing=$!
 	trap 'kill -KILL $child; wait $child' INT TERM
 	wait $child
 }

@@ -1,0 +1,196 @@
+// Package kind installs the chart on a real three-node cluster, and checks it from a host
+// outside. run.sh makes the cluster and the images.
+package kind
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/lb-controller/lb-controller/internal/testenv"
+)
+
+// TestKind is the life of one install, so each scenario builds on those before it.
+func TestKind(t *testing.T) {
+	cluster, images := os.Getenv("LB_KIND_CLUSTER"), os.Getenv("LB_KIND_IMAGES")
+	if cluster == "" {
+		t.Skip("needs a kind cluster, which takes minutes to build: run 'make test-kind'")
+	}
+	archives, err := filepath.Glob(filepath.Join(images, "*.tar"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, archive := range archives {
+		run(t, "kind", "load", "image-archive", "--name", cluster, archive)
+	}
+	host := newOutside(t, cluster, filepath.Join(images, "echo-"+runtime.GOARCH+".tar"))
+	host.startRouter(t)
+
+	for _, scenario := range []struct {
+		name string
+		run  func(*testing.T, outside)
+	}{
+		{"install", install},
+		{"layer2", rangeOverLayer2},
+		{"bgp", rangeOverBGP},
+		{"ports-per-pod", portsPerPod},
+		{"node-addresses", nodeAddresses},
+		{"tenant", tenantCannotWritePlans},
+		{"own-node", speakerWritesOnlyItsOwn},
+		{"unsafe-upgrade", unsafeUpgradesAreRefused},
+		{"upgrade", upgradeUnderTraffic},
+		{"plugin", pluginOnMetal},
+		{"killed-node", killedNode},
+		{"uninstall", uninstall},
+		{"kustomize", installWithKustomize},
+	} {
+		passed := t.Run(scenario.name, func(t *testing.T) {
+			defer func() {
+				if t.Failed() {
+					describe(t)
+				}
+			}()
+			scenario.run(t, host)
+		})
+		if !passed && scenario.name == "install" {
+			return
+		}
+	}
+}
+
+// apply creates the objects of a file in testdata, whose images have the chart's version.
+func apply(t *testing.T, file string) {
+	t.Helper()
+	manifest, err := os.ReadFile(filepath.Join("testdata", file))
+	if err != nil {
+		t.Fatal(err)
+	}
+	_, version, _ := strings.Cut(run(t, "grep", "^appVersion:", chart+"/Chart.yaml"), " ")
+	if _, err := try(strings.ReplaceAll(string(manifest), ":VERSION", ":"+version), "kubectl", "apply", "-f", "-"); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func rangeOverLayer2(t *testing.T, host outside) {
+	for _, address := range checkVoIP(t, host, "voip") {
+		neighbour := host.ip(t, "neighbour", "show", address)
+		if mac := macOf(t, announcer(t, "voip")); !strings.Contains(neighbour, mac) {
+			t.Errorf("the neighbour entry is %q; want the announcing node's %s", neighbour, mac)
+		}
+	}
+}
+
+func macOf(t *testing.T, node string) string {
+	return run(t, "docker", "exec", node, "cat", "/sys/class/net/eth0/address")
+}
+
+func rangeOverBGP(t *testing.T, host outside) {
+	upgrade(t, "-f", "testdata/bgp-values.yaml")
+	apply(t, "routed.yaml")
+	for _, address := range checkVoIP(t, host, "routed") {
+		family := "-4"
+		if strings.Contains(address, ":") {
+			family = "-6"
+		}
+		if route := host.ip(t, family, "route", "show", address); !strings.Contains(route, "proto bird") {
+			t.Errorf("the router has %q for %s; want a route from BGP", route, address)
+		}
+	}
+}
+
+// checkVoIP checks a dual-stack Service with SIP on both protocols and an RTP range, and returns its addresses.
+func checkVoIP(t *testing.T, host outside, service string) []string {
+	t.Helper()
+	addresses := ready(t, service)
+	if len(addresses) != 2 {
+		t.Fatalf("%s has the addresses %v; want one of each family", service, addresses)
+	}
+	for _, address := range addresses {
+		first := host.await(t, "tcp", address, 5060)
+		for _, port := range []int{5060, 16384, 30001, 32767} {
+			got := host.await(t, "udp", address, port)
+			if got.pod != first.pod || got.port != strconv.Itoa(port) {
+				t.Errorf("%s udp/%d reached port %s of %s; tcp/5060 reached %s", address, port, got.port, got.pod, first.pod)
+			}
+			if got.client != outside4 && got.client != outside6 {
+				t.Errorf("%s udp/%d: with the Local policy the pod saw the client as %s", address, port, got.client)
+			}
+		}
+		// The pod listens on these too.
+		host.mustBeSilent(t, "udp", address, 16383)
+		host.mustBeSilent(t, "udp", address, 32768)
+		host.mustBeSilent(t, "tcp", address, 16384)
+	}
+	return addresses
+}
+
+func portsPerPod(t *testing.T, host outside) {
+	apply(t, "game.yaml")
+	kubectl(t, "rollout status statefulset/game --timeout=%s", patience)
+	address := ready(t, "game")[0]
+	for ordinal := range 3 {
+		first, last := 7000+10*ordinal, 7009+10*ordinal
+		for _, port := range []int{first, last} {
+			got := host.await(t, "udp", address, port)
+			if want := fmt.Sprint("game-", ordinal); got.pod != want {
+				t.Errorf("port %d reached %s, want %s", port, got.pod, want)
+			}
+			for _, want := range []string{"LB_ADDRESS=" + address, fmt.Sprint("LB_PORT_FIRST=", first), fmt.Sprint("LB_PORT_LAST=", last)} {
+				if !slices.Contains(got.env, want) {
+					t.Errorf("the init container of %s read %v, without %s", got.pod, got.env, want)
+				}
+			}
+		}
+	}
+}
+
+func nodeAddresses(t *testing.T, host outside) {
+	apply(t, "web.yaml")
+	ready(t, "web")
+	addresses := strings.Fields(kubectl(t, `get nodes -o jsonpath={.items[*].status.addresses[?(@.type=="InternalIP")].address}`))
+	if len(addresses) != 6 {
+		t.Fatalf("three dual-stack nodes have the addresses %v", addresses)
+	}
+	for _, address := range addresses {
+		if got := host.await(t, "tcp", address, 80); got.port != "8080" {
+			t.Errorf("port 80 of %s reached port %s", address, got.port)
+		}
+		kubelet, err := host.dial("tcp", address, 10250)
+		if err != nil {
+			t.Errorf("the node's own port is no longer open: %v", err)
+			continue
+		}
+		kubelet.Close()
+	}
+}
+
+func killedNode(t *testing.T, host outside) {
+	addresses := slices.Concat(ready(t, "voip"), ready(t, "routed"))
+	victim := announcer(t, "voip")
+	checkHealth(t)
+	run(t, "docker", "kill", victim)
+	// What remains must not wait for the dead node.
+	defer func() {
+		kubectl(t, "delete node %s", victim)
+		kubectl(t, "delete pods -A --field-selector spec.nodeName=%s --force", victim)
+	}()
+
+	for _, address := range addresses {
+		host.await(t, "udp", address, 16384)
+		host.await(t, "tcp", address, 5060)
+	}
+	testenv.Eventually(t, patience, func() error {
+		if node := announcer(t, "voip"); node == victim || node == "" {
+			return fmt.Errorf("the LoadBalancer names the node %q", node)
+		}
+		return nil
+	})
+	if after := slices.Concat(ready(t, "voip"), ready(t, "routed")); !slices.Equal(after, addresses) {
+		t.Errorf("the addresses went from %v to %v", addresses, after)
+	}
+}
