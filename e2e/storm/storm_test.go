@@ -18,6 +18,9 @@ var (
 	duration = flag.Duration("duration", 0, "how long to go on; by default until each fault has happened once")
 )
 
+// pastEveryLease is added to some faults of a long storm, so that Leases and restart holds run out.
+const pastEveryLease = 40 * time.Second
+
 func TestMain(m *testing.M) { lab.Main(m) }
 
 type storm struct {
@@ -91,7 +94,11 @@ func (s *storm) round(number int, drawn []fault) {
 		s.changeSome(5)
 	}
 	// Not a wait for anything: how long the faults last is part of the dice.
-	time.Sleep(time.Duration(s.random.IntN(2500)) * time.Millisecond)
+	lasts := time.Duration(s.random.IntN(2500)) * time.Millisecond
+	if *duration > 0 && s.random.IntN(10) == 0 {
+		lasts += pastEveryLease
+	}
+	time.Sleep(lasts)
 	for _, cure := range slices.Backward(cures) {
 		cure()
 	}

@@ -19,8 +19,8 @@ func newControllerCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "controller",
 		Short: "Decide, allocate and report; one replica leads",
-		Example: `  lb-controller controller --namespace lb-controller
-  lb-controller controller --namespace lb-controller --class lb-controller.dev/lb`,
+		Example: `  lb-controller controller --namespace lb-system
+  lb-controller controller --namespace lb-system --class lb-controller.dev/lb`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			options := controller.Options{Class: class, MetalLBNamespace: shared.metalLBNamespace, Matrix: capabilities.Builtin()}
