@@ -79,8 +79,12 @@ func (p *parser) collect(node *yaml.Node, value any, apiVersion, kind string) (b
 		object.SetAPIVersion(apiVersion)
 		object.SetKind(kind)
 	}
-	itemKind, isList := strings.CutSuffix(object.GetKind(), "List")
-	if items := field(node, "items"); isList && items != nil {
+	// As in kubectl, whatever has items is a list.
+	itemKind, namedList := strings.CutSuffix(object.GetKind(), "List")
+	if items := field(node, "items"); items != nil && (namedList || items.Kind == yaml.SequenceNode) {
+		if !namedList {
+			itemKind = ""
+		}
 		_, err := p.collect(items, fields["items"], object.GetAPIVersion(), itemKind)
 		return true, err
 	}

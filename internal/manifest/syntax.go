@@ -63,6 +63,10 @@ func yamlError(file string, text []byte, err error) error {
 	switch {
 	case bytes.Contains(text, []byte("{{ ")) || bytes.Contains(text, []byte("{{-")):
 		cause += ". " + renderFirst
+	case bytes.HasPrefix(bytes.TrimSpace(text), []byte("```")):
+		cause += ". Remove the ``` lines"
+	case bytes.Contains(text, []byte("\u00a0")):
+		cause += fmt.Sprintf(". Line %d has a no-break space, as text copied from a web page does", lineOf(text, bytes.Index(text, []byte("\u00a0"))))
 	case bytes.Contains(text, []byte("\n\t")):
 		cause += ". Indent with spaces, not tabs"
 	}

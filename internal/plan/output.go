@@ -2,6 +2,7 @@ package plan
 
 import (
 	"bufio"
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -77,12 +78,27 @@ func autoListeners(request capabilities.Request) []Listener {
 	return listeners
 }
 
-// WriteJSON prints the items as one list.
+// WriteJSON prints the items as one list. It encodes one at a time, since the list can be huge.
 func (r *Report) WriteJSON(w io.Writer) error {
-	encoder := json.NewEncoder(w)
+	var item bytes.Buffer
+	encoder := json.NewEncoder(&item)
 	encoder.SetEscapeHTML(false)
-	encoder.SetIndent("", "  ")
-	return encoder.Encode(r.Items)
+	encoder.SetIndent("  ", "  ")
+	out := bufio.NewWriter(w)
+	fmt.Fprint(out, "[")
+	for i := range r.Items {
+		item.Reset()
+		if err := encoder.Encode(&r.Items[i]); err != nil {
+			return err
+		}
+		end := ","
+		if i == len(r.Items)-1 {
+			end = "\n"
+		}
+		fmt.Fprintf(out, "\n  %s%s", bytes.TrimSpace(item.Bytes()), end)
+	}
+	fmt.Fprintln(out, "]")
+	return out.Flush()
 }
 
 // leastDetail is the narrowest that the last column is wrapped to.

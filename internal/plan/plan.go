@@ -77,13 +77,12 @@ type planner struct {
 // Make checks the pools, peers and advertisements among the objects, and decides each Service.
 func Make(objects []manifest.Object, options Options) *Report {
 	p := &planner{Options: options, workloads: findWorkloads(objects), seen: map[string]manifest.Position{}}
-	p.Items = []Item{}
 	p.config = p.checkConfig(objects)
 	p.rehearsal = newRehearsal(p.config, objects)
 	for _, o := range objects {
 		if isService(o) {
 			p.planService(o)
-		} else if strings.EqualFold(o.GetKind(), "Service") && !strings.Contains(o.GetAPIVersion(), ".") {
+		} else if misspeltService(o) {
 			p.Notes = append(p.Notes, Note{o.Position, true, describe(o) + `: Kubernetes has no such type. Write "apiVersion: v1" and "kind: Service".`})
 		}
 	}

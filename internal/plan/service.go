@@ -39,6 +39,13 @@ type decoded struct {
 
 func isService(o manifest.Object) bool { return o.GetKind() == "Service" && o.GetAPIVersion() == "v1" }
 
+// misspeltService finds what was meant as a Service, and would otherwise be passed over as another kind.
+func misspeltService(o manifest.Object) bool {
+	kind, _, _ := unstructured.NestedString(o.Object, "spec", "type")
+	customGroup := strings.Contains(o.GroupVersionKind().Group, ".")
+	return !customGroup && (strings.EqualFold(strings.TrimSpace(o.GetKind()), "Service") || kind == string(loadBalancer))
+}
+
 // mayBeOurs judges a Service that cannot be decoded, or whose type is misspelled.
 func mayBeOurs(o manifest.Object) bool {
 	_, ranged, _ := unstructured.NestedFieldNoCopy(o.Object, "metadata", "annotations", v1beta1.AnnotationPorts)
@@ -107,8 +114,12 @@ func unquotedAnnotation(o manifest.Object) *fault {
 
 // validate gives the first field that the API server would refuse, among those that a verdict depends on.
 func validate(s *corev1.Service) (path, problem string) {
-	if s.Name == "" && s.GenerateName == "" {
-		return "metadata.name", "is missing."
+	const notALabel = "is %q. Write up to 63 lower-case letters, digits and inner dashes."
+	switch {
+	case s.GenerateName == "" && len(validation.IsDNS1123Label(s.Name)) > 0:
+		return "metadata.name", fmt.Sprintf(notALabel, s.Name)
+	case len(validation.IsDNS1123Label(s.Namespace)) > 0:
+		return "metadata.namespace", fmt.Sprintf(notALabel, s.Namespace)
 	}
 	type choice struct {
 		path, value string
