@@ -25,7 +25,7 @@ func newSpeakerCommand() *cobra.Command {
 		Short: "Forward and announce on one node",
 		Long: `Forward and announce on one node. It needs the host's network, NET_ADMIN and NET_RAW.
 When it ends it leaves its rules in place, so that a restart loses no packet.`,
-		Example: "  lb-controller speaker --namespace lb-controller --node-name node-1",
+		Example: "  lb-controller speaker --namespace lb-system --node-name node-1",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if err := checkSpeakerFlags(&options, clusterCIDRs); err != nil {
@@ -36,8 +36,8 @@ When it ends it leaves its rules in place, so that a restart loses no packet.`,
 			if err != nil {
 				return err
 			}
-			options.Client, options.Log, options.Registerer = d.client, d.log, d.metrics
-			options.MetalLBNamespace = daemonFlags.metalLBNamespace
+			options.Config, options.Log, options.Registerer = d.config, d.log, d.metrics
+			options.Namespace, options.MetalLBNamespace = daemonFlags.namespace, daemonFlags.metalLBNamespace
 			options.OnReady = func() { ready.Store(true) }
 			return speaker.Run(cmd.Context(), options)
 		},

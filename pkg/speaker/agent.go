@@ -18,6 +18,7 @@ import (
 // agent is the state that the loop owns.
 type agent struct {
 	options Options
+	client  *kube.Client
 	log     *slog.Logger
 	metrics metrics
 	wake    kube.Wake
@@ -56,16 +57,18 @@ type agent struct {
 	report report
 }
 
-func newAgent(options Options, wake kube.Wake, forwarder *forward.Forwarder, responder *layer2.Responder, monitor *liveness.Monitor) *agent {
+func newAgent(
+	options Options, client *kube.Client, wake kube.Wake, forwarder *forward.Forwarder, responder *layer2.Responder, monitor *liveness.Monitor,
+) *agent {
 	metrics := newMetrics(options.Registerer)
 	responder.Pause(true)
 	return &agent{
-		options: options, log: options.Log, metrics: metrics, wake: wake,
-		feeds: newFeeds(options, wake), forwarder: forwarder, responder: responder, monitor: monitor,
+		options: options, client: client, log: options.Log, metrics: metrics, wake: wake,
+		feeds: newFeeds(options, client, wake), forwarder: forwarder, responder: responder, monitor: monitor,
 		routes: newRoutes(routesOptions{Node: options.Node, Log: options.Log, Registerer: options.Registerer, RestartTime: options.RestartHold}),
-		lease:  newLease(options, metrics),
-		doubts: newDoubts(options.Client, monitor, wake),
-		writer: newWriter(options, metrics, wake),
+		lease:  newLease(options, client, metrics),
+		doubts: newDoubts(client, monitor, wake),
+		writer: newWriter(client, options.Log, metrics, wake),
 
 		nodes: newNodes(options.Node), balancers: map[string]*balancer{}, queue: newQueue(), join: join{joining: true},
 		claims: map[netip.Addr]layer2.Claim{}, routeClaims: map[netip.Addr]routeClaim{}, held: map[netip.Addr]bool{},

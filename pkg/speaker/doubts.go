@@ -31,8 +31,7 @@ type doubts struct {
 
 // doubt compares a Lease only with its own past, so that clocks need not agree.
 type doubt struct {
-	// urgent is set while the node's hold is running out.
-	urgent    bool
+	state     liveness.State
 	readAt    time.Time
 	version   string
 	changedAt time.Time
@@ -55,10 +54,11 @@ func (d *doubts) set(peers map[string]liveness.Peer) {
 		if peer.State == liveness.Unknown || peer.State == liveness.Up || peer.Restarting {
 			continue
 		}
-		if d.nodes[name] == nil {
+		// What its Lease said before its kernel fell silent counts no more.
+		if old := d.nodes[name]; old == nil || old.state == liveness.Blocked && peer.State == liveness.Down {
 			d.nodes[name] = &doubt{}
 		}
-		d.nodes[name].urgent = peer.State == liveness.Held
+		d.nodes[name].state = peer.State
 	}
 }
 
@@ -82,7 +82,8 @@ func (d *doubts) due() map[string]*doubt {
 	defer d.mu.Unlock()
 	due := map[string]*doubt{}
 	for name, doubt := range d.nodes {
-		if len(due) < readsPerSecond && (doubt.urgent || time.Since(doubt.readAt) >= d.interval) {
+		// A Held node's time is running out.
+		if len(due) < readsPerSecond && (doubt.state == liveness.Held || time.Since(doubt.readAt) >= d.interval) {
 			due[name] = doubt
 		}
 	}

@@ -37,8 +37,7 @@ type feeds struct {
 	cidrs          map[string][]netip.Prefix
 }
 
-func newFeeds(options Options, wake kube.Wake) *feeds {
-	c := options.Client
+func newFeeds(options Options, c *kube.Client, wake kube.Wake) *feeds {
 	return &feeds{
 		wake:         wake,
 		config:       config.NewWatcher(c, options.MetalLBNamespace, wake, options.Log),

@@ -97,11 +97,13 @@ func (a *agent) finishJoining() {
 func (a *agent) rejoin(ctx context.Context) {
 	a.log.Info("this node was cut off or stalled, and joins anew")
 	a.responder.Pause(true)
+	// The old connection may be deep in back-off, and may still hold a report from the time apart.
+	a.client.Reconnect()
 	a.report.notBefore = time.Time{}
 	j, pinned := &a.join, a.pinnedHere()
 	j.joining, j.deadline, j.confirmation = true, time.Now().Add(rejoinPatience), make(chan []*v1beta1.LoadBalancer, 1)
 	go func(confirmation chan<- []*v1beta1.LoadBalancer) {
-		confirmation <- fetchBalancers(ctx, a.options.Client, pinned)
+		confirmation <- fetchBalancers(ctx, a.client, pinned)
 		a.wake.Signal()
 	}(j.confirmation)
 }

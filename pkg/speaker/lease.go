@@ -24,6 +24,7 @@ func renewInterval(speakers int) time.Duration {
 // lease tells the controller that this node's report still counts.
 type lease struct {
 	options Options
+	client  *kube.Client
 	metrics metrics
 	wake    kube.Wake
 
@@ -34,8 +35,8 @@ type lease struct {
 	stored *coordinationv1.Lease
 }
 
-func newLease(options Options, metrics metrics) *lease {
-	return &lease{options: options, metrics: metrics, wake: kube.NewWake()}
+func newLease(options Options, client *kube.Client, metrics metrics) *lease {
+	return &lease{options: options, client: client, metrics: metrics, wake: kube.NewWake()}
 }
 
 func (l *lease) set(node *cluster.Node, speakers int) {
@@ -88,8 +89,7 @@ func (l *lease) renew(ctx context.Context, duration time.Duration) error {
 	}
 	fresh := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: kube.SpeakerLeasePrefix + node.Name}}
 	edit(fresh)
-	client := l.options.Client
 	var err error
-	l.stored, err = upsert(ctx, client.CoordinationV1().Leases(client.Namespace), l.stored, fresh, edit)
+	l.stored, err = upsert(ctx, l.client.CoordinationV1().Leases(l.client.Namespace), l.stored, fresh, edit)
 	return err
 }

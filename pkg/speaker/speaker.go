@@ -10,12 +10,14 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"net/netip"
 	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"k8s.io/client-go/rest"
 
 	"github.com/lb-controller/lb-controller/internal/kube"
 	"github.com/lb-controller/lb-controller/pkg/speaker/internal/forward"
@@ -31,9 +33,12 @@ const (
 
 const gossipPort = 7956
 
-// Options configure a speaker. Client and Node are required.
+// Options configure a speaker. Config, Namespace and Node are required.
 type Options struct {
-	Client *kube.Client
+	// Config reaches the API server.
+	Config *rest.Config
+	// Namespace is the controller's.
+	Namespace string
 	// Node is this node's name.
 	Node string
 	// MetalLBNamespace is where to read metallb.io objects, or empty.
@@ -56,8 +61,12 @@ type Options struct {
 // Run serves until ctx ends. It leaves the node's rules in place, so that traffic
 // flows on through a restart; Cleanup removes them.
 func Run(ctx context.Context, options Options) error {
-	if options.Client == nil || options.Node == "" {
-		return errors.New("a speaker needs a client and its node's name")
+	if options.Config == nil || options.Namespace == "" || options.Node == "" {
+		return errors.New("a speaker needs an API server, a namespace and its node's name")
+	}
+	client, err := kube.NewClient(options.Config, "speaker", options.Namespace)
+	if err != nil {
+		return err
 	}
 	options.FailoverTime = cmp.Or(options.FailoverTime, DefaultFailoverTime)
 	options.RestartHold = max(0, cmp.Or(options.RestartHold, DefaultRestartHold))
@@ -77,12 +86,12 @@ func Run(ctx context.Context, options Options) error {
 		Wake: wake, Registerer: options.Registerer,
 	})
 	if err != nil {
-		return errors.Join(err, errors.New("is another speaker running on this node?"))
+		return fmt.Errorf("%w; is another speaker running on this node?", err)
 	}
 	responder := layer2.New(layer2.Options{Log: options.Log, Registerer: options.Registerer, Wake: wake})
 	// Last of all, so that ARP is answered until a stand-in has heard of the restart.
 	defer responder.Close()
-	a := newAgent(options, wake, forwarder, responder, monitor)
+	a := newAgent(options, client, wake, forwarder, responder, monitor)
 
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
@@ -91,7 +100,7 @@ func Run(ctx context.Context, options Options) error {
 		running.Go(func() { run(ctx) })
 	}
 	running.Go(func() { err = forwarder.Run(ctx); stop(err) })
-	a.feeds.start(ctx, options.Client)
+	a.feeds.start(ctx, client)
 	a.run(ctx)
 	running.Wait()
 	if errors.Is(err, context.Canceled) {

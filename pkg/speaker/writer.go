@@ -33,8 +33,8 @@ type writer struct {
 	stored *v1beta1.Speaker
 }
 
-func newWriter(options Options, metrics metrics, wake kube.Wake) *writer {
-	return &writer{client: options.Client, log: options.Log, metrics: metrics, wake: wake, next: make(chan *v1beta1.Speaker, 1)}
+func newWriter(client *kube.Client, log *slog.Logger, metrics metrics, wake kube.Wake) *writer {
+	return &writer{client: client, log: log, metrics: metrics, wake: wake, next: make(chan *v1beta1.Speaker, 1)}
 }
 
 // idle reports whether write may be called, and whether the last one failed.

@@ -257,7 +257,9 @@ func TestMalformedPacketsAndRivalsAreCounted(t *testing.T) {
 func TestARivalIsContradictedOnceASecondAndAlwaysLast(t *testing.T) {
 	r, p, start := New(Options{}), &port{}, time.Now()
 	r.Set(vip4, Claim{})
-	claim := func(after time.Duration) bool { return r.isDisputed(p, heard{claimed: vip4, mac: clientMAC}, start.Add(after)) }
+	claim := func(after time.Duration) bool {
+		return r.isDisputed(p, heard{claimed: vip4, mac: clientMAC}, start.Add(after))
+	}
 	if !claim(0) || claim(time.Millisecond) {
 		t.Error("the first claim, and only the first, must be contradicted at once")
 	}
