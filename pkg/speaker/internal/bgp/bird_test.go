@@ -37,6 +37,9 @@ protocol kernel { merge paths on; ipv6 { export where source = RTS_BGP; }; }
 			config += fmt.Sprintf(" neighbor %v as %d; interface %q;\n", c.link.nodeLinkLocal(), c.asn, c.link.name)
 			extended = "extended next hop on;"
 		}
+		if c.noHoldTime {
+			config += " hold time 0;\n"
+		}
 		if c.password != "" {
 			config += fmt.Sprintf(" password %q;\n", c.password)
 		}

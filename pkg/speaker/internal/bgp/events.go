@@ -73,6 +73,11 @@ func (e *events) observe(message string, fields gobgplog.Fields) {
 		if fields["Code"] != uint8(wire.BGP_ERROR_CEASE) && a.cause == "" {
 			a.cause = "we sent " + notification(fields)
 		}
+	case "failed to send":
+		// GoBGP gives each write the hold time to finish, even when that is 0.
+		if err, _ := fields["Data"].(error); os.IsTimeout(err) {
+			a.cause = "the router does not take what we send: if its hold time is 0, set one of 3s or more"
+		}
 	case "hold timer expired":
 		a.cause = "the router was silent for the hold time"
 	case "state changed":

@@ -49,6 +49,9 @@ func (frr) configure(clients []client) (bgpd, bfdd string) {
 		if c.localAS != 0 {
 			general += fmt.Sprintf("%s local-as %d no-prepend replace-as\n", neighbor, c.localAS)
 		}
+		if c.noHoldTime {
+			general += neighbor + " timers 0 0\n"
+		}
 		if c.password != "" {
 			general += neighbor + " password " + c.password + "\n"
 		}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"hash/fnv"
 	"net/netip"
+	"slices"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -30,7 +31,8 @@ func (p path) nextHop(prefix netip.Prefix) netip.Addr {
 	return p.nextHop6
 }
 
-func findPath(s settings, node string) (p path, err error) {
+// findPath keeps to the previous path's next hops where it has a choice.
+func findPath(s settings, previous path, node string) (p path, err error) {
 	n := s.neighbor
 	if s.rival != "" {
 		return path{}, fmt.Errorf("BGPPeer %s already connects this node to that router: narrow the nodeSelectors of one of the two", s.rival)
@@ -38,7 +40,7 @@ func findPath(s settings, node string) (p path, err error) {
 	if n.link != "" {
 		p, err = findUnnumberedPath(n.link)
 	} else {
-		p, err = findNumberedPath(s)
+		p, err = findNumberedPath(s, previous)
 	}
 	if err != nil {
 		return path{}, err
@@ -54,7 +56,7 @@ func findPath(s settings, node string) (p path, err error) {
 	return p, nil
 }
 
-func findNumberedPath(s settings) (path, error) {
+func findNumberedPath(s settings, previous path) (path, error) {
 	n := s.neighbor
 	routes, err := netlink.RouteGetWithOptions(n.address.AsSlice(), &netlink.RouteGetOptions{SrcAddr: n.source.AsSlice(), Oif: n.address.Zone()})
 	if err != nil || len(routes) == 0 {
@@ -81,7 +83,10 @@ func findNumberedPath(s settings) (path, error) {
 		if err != nil {
 			return path{}, err
 		}
-		link4, link6 = firstOfEachFamily(addresses)
+		// The node's own address is the likeliest to last; a floating one may be listed before it.
+		preferred := slices.DeleteFunc([]netip.Addr{s.nodeIPv4, s.nodeIPv6, previous.nextHop4, previous.nextHop6},
+			func(a netip.Addr) bool { return !slices.Contains(addresses, a) })
+		link4, link6 = firstOfEachFamily(append(preferred, addresses...))
 	}
 	if own.Is4() {
 		p.nextHop4, p.nextHop6 = own, cmp.Or(link6, s.nodeIPv6)

@@ -56,7 +56,8 @@ type client struct {
 	ipv4, ipv6   bool
 	password     string
 	// multiHop is the router's own address, on a session that crosses another router.
-	multiHop netip.Addr
+	multiHop   netip.Addr
+	noHoldTime bool
 	// restarts is true when the router must keep routes over a BFD AdminDown.
 	restarts bool
 	bfd      config.BFD

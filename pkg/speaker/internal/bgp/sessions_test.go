@@ -110,6 +110,7 @@ func faultsAreExplained(t *testing.T, r *router) {
 		{func(p *pair) { p.peer.LocalASN = 1 }, stateConnecting, "with our myASN"},
 		{func(p *pair) { p.internal(); p.peer.PeerASN = 0 }, stateConnecting, "set dynamicASN to internal"},
 		{func(p *pair) { p.peer.Password, p.client.password = "hunter2", "secret" }, stateConnecting, "same password"},
+		{func(p *pair) { p.client.noHoldTime = true }, stateConnecting, "if its hold time is 0"},
 		{func(p *pair) { p.peer.Port = 180 }, stateConnecting, "refused the connection"},
 		{func(p *pair) { p.twoHops(r); p.peer.MultiHop = false }, stateConnecting, "set ebgpMultiHop"},
 		{func(p *pair) { p.peer.Address = addr("198.51.100.1") }, stateConnecting, "no route to 198.51.100.1"},
@@ -234,6 +235,11 @@ func editingPeers(t *testing.T, r *router) {
 	edited.peer.Password, n.pairs = "new", n.pairs[:2]
 	n.apply(nil)
 	await(t, r.has(removed.route4()), n.isOut(removed.route4(), false), r.has(edited.route4(), edited.plain()))
+
+	await(t, n.isOut(edited.route4(), true))
+	if stale := n.status(edited).LastError; stale != "" {
+		t.Errorf("the mended peer still reports %q", stale)
+	}
 
 	// A peer that comes back reuses the server, but none of its routes.
 	edited.peer.Password, n.pairs = "wrong", append(n.pairs, removed)

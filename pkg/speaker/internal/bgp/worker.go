@@ -27,8 +27,9 @@ type worker struct {
 	pathChecked, retryAt time.Time
 
 	// up is nil unless the session is established.
-	up        *connection
-	lastError string
+	up *connection
+	// lastError is the latest fault. LastDrop is the one that last ended an established session.
+	lastError, lastDrop, pathError string
 
 	bfd         *bfd.Client
 	bfdPath     bfd.Path
@@ -43,9 +44,6 @@ const (
 	pathCheckWhileUp   = 10 * time.Second
 	// hangUpLimit is how long a router has to notice that we hung up.
 	hangUpLimit = 500 * time.Millisecond
-	// bfdDelay is how long BFD waits for BGP to come up first. FRR 8 renews its BFD session at
-	// that moment, and drops BGP if the old one was up. Other routers want BFD first.
-	bfdDelay = 4 * time.Second
 )
 
 func newWorker(s *session) *worker {
@@ -114,6 +112,7 @@ func (w *worker) followAttempt() {
 		w.disconnect(false)
 		w.retryAt = time.Now().Add(w.neighbor.connect - time.Second)
 	case attempt.established && w.up == nil:
+		w.lastError = w.lastDrop
 		w.up = &connection{socket: w.findSocket()}
 		if err := w.up.socket.probeOften(); err != nil {
 			w.log.Warn("Cannot turn TCP keepalives on", "error", err)
@@ -130,7 +129,7 @@ func (w *worker) findSocket() *socket {
 func (w *worker) disconnect(comingBack bool) {
 	if w.up != nil {
 		w.up.socket.close()
-		w.up = nil
+		w.up, w.lastDrop = nil, w.lastError
 		w.session.locked(func() {
 			w.session.downs++
 			w.session.clearOut()
@@ -167,36 +166,46 @@ func (w *worker) changeRoutes(changes Routes) {
 
 // followSettings reloads the server when the peer was edited, or the way to it has changed.
 func (w *worker) followSettings(wanted settings) {
-	interval := pathCheckWhileDown
-	if w.up != nil {
-		interval = pathCheckWhileUp
-	}
-	edited := wanted.neighbor != w.wanted.neighbor || wanted.rival != w.wanted.rival
-	if w.bfd != nil && wanted.bfd != w.wanted.bfd && wanted.bfd.Multiplier != 0 {
+	old := w.wanted
+	w.wanted = wanted
+	if w.bfd != nil && wanted.bfd != old.bfd && wanted.bfd.Multiplier != 0 {
 		w.bfd.Configure(wanted.bfd)
 	}
-	unchanged := wanted == w.wanted
-	w.wanted = wanted
-	if unchanged && time.Since(w.pathChecked) < interval || w.up != nil && !edited && wanted.neighbor.link != "" {
+	edited := wanted.neighbor != old.neighbor || wanted.rival != old.rival
+	if !edited && !w.pathIsDue() {
 		return
 	}
-	w.pathChecked = time.Now()
-	found, err := findPath(wanted, w.session.speaker.options.Node)
+	found, err := findPath(wanted, w.path, w.session.speaker.options.Node)
+	w.pathChecked, w.pathError = time.Now(), ""
 	switch {
-	case w.up != nil && !edited && (err != nil || found.local != w.path.local || found.nextHop4 == w.path.nextHop4 && found.nextHop6 == w.path.nextHop6):
-		// A session that works is given up only for a new next hop. If it does not, its timers will say so.
 	case err != nil:
-		w.disconnect(false)
-		w.loaded, w.lastError = false, err.Error()
-	case edited || !w.loaded || found != w.path:
+		w.pathError = err.Error()
+		if edited {
+			w.disconnect(false)
+			w.loaded = false
+		}
+	case edited || !w.loaded:
+		w.load(wanted.neighbor, found)
+	case w.up == nil && found != w.path:
+		w.load(wanted.neighbor, found)
+	case found.local == w.path.local && (found.nextHop4 != w.path.nextHop4 || found.nextHop6 != w.path.nextHop6):
+		// An established session is given up only for a new next hop. Whether it works is for its timers to say.
 		w.load(wanted.neighbor, found)
 	}
+}
+
+func (w *worker) pathIsDue() bool {
+	if w.up == nil {
+		return time.Since(w.pathChecked) >= pathCheckWhileDown
+	}
+	return w.neighbor.link == "" && time.Since(w.pathChecked) >= pathCheckWhileUp
 }
 
 func (w *worker) load(n neighbor, p path) {
 	sameEnds := p.local == w.path.local && p.remote == w.path.remote
 	w.disconnect(sameEnds && n.gracefulRestart && w.neighbor.gracefulRestart)
 	w.neighbor, w.path, w.retryAt = n, p, time.Time{}
+	w.lastError, w.lastDrop = "", ""
 	err := w.server.start(n, p.routerID)
 	if w.loaded = err == nil; !w.loaded {
 		w.lastError = err.Error()
@@ -207,49 +216,8 @@ func (w *worker) load(n neighbor, p path) {
 	}
 }
 
-// followBFD keeps the BFD session, and drops the BGP one when the path fails. BGP does not wait for
-// BFD to come up, so a router without it still gets routes.
-func (w *worker) followBFD() {
-	var wanted bfd.Path
-	if w.wanted.bfd.Multiplier != 0 && w.path.remote.IsValid() && w.neighbor == w.wanted.neighbor {
-		multiHop := w.neighbor.multiHop || w.path.routed && w.neighbor.localASN == w.neighbor.peerASN
-		wanted = bfd.Path{Local: w.path.local, Remote: w.path.remote, MultiHop: multiHop}
-	}
-	if wanted != w.bfdPath {
-		w.closeBFD()
-		w.bfdPath, w.bfdDue = wanted, time.Now().Add(bfdDelay)
-	}
-	if w.bfd == nil && wanted.Remote.IsValid() && (w.up != nil && !w.up.busy() || time.Now().After(w.bfdDue)) {
-		client, err := w.session.speaker.bfd.Open(wanted, w.wanted.bfd, w.session.poke)
-		if err != nil {
-			w.bfdError = "BFD cannot start: " + err.Error()
-			return
-		}
-		w.bfd, w.bfdError, w.bfdFailures = client, "", client.Status().Failures
-		w.session.locked(func() { w.session.bfd = client })
-	}
-	if w.bfd == nil {
-		return
-	}
-	if failures := w.bfd.Status().Failures; failures != w.bfdFailures {
-		w.bfdFailures = failures
-		if w.up != nil {
-			w.disconnect(false)
-			w.lastError = "BFD lost the router"
-		}
-	}
-}
-
-func (w *worker) closeBFD() {
-	if w.bfd != nil {
-		w.bfd.Close()
-		w.session.locked(func() { w.session.bfd = nil })
-	}
-	w.bfd, w.bfdError = nil, ""
-}
-
 func (w *worker) report() {
-	status := v1beta1.Session{Peer: w.session.name, State: stateConnecting, LastError: w.lastError}
+	status := v1beta1.Session{Peer: w.session.name, State: stateConnecting, LastError: cmp.Or(w.pathError, w.lastError)}
 	if w.up != nil {
 		status.State, status.LastError = v1beta1.SessionEstablished, cmp.Or(w.up.shortfall, w.bfdError, w.lastError)
 	}
