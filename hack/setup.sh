@@ -39,6 +39,7 @@ turnserver              apt   coturn
 dnsmasq                 apt   dnsmasq-base
 dig                     apt   bind9-dnsutils
 keepalived              apt   keepalived
+octavia-api             apt   python3-octavia
 kubelet                 conda kubernetes-node=$kubernetes
 kubeadm                 conda kubernetes-server=$kubernetes
 moto_server             conda moto=5.1
