@@ -97,8 +97,8 @@ func theNetwork(tb testing.TB) *network {
 	n.router.IP(t, "addr add 100.64.0.1/30 dev wan", "addr add 2001:db8:a::1/64 dev wan",
 		"route add 198.51.100.0/24 via 100.64.0.2", "route add 2001:db8:c::/64 via 2001:db8:a::2")
 	n.outside.IP(t, "addr add 100.64.0.2/30 dev eth0", "addr add 2001:db8:a::2/64 dev eth0",
-		"route add local 198.51.100.0/24 dev lo", "route add local 2001:db8:c::/64 dev lo", "addr add 2001:db8:c::1/128 dev lo",
-		"route add default via 100.64.0.1", "route add default via 2001:db8:a::1")
+		"route add local 198.51.100.0/24 dev lo", "route add local 2001:db8:c::/64 dev lo", "addr add 2001:db8:c::1/128 dev eth0 nodad",
+		"route add default via 100.64.0.1 src 198.51.100.1", "route add default via 2001:db8:a::1 src 2001:db8:c::1")
 	for i := 1; i <= 3; i++ {
 		node := newHost(fmt.Sprint("node", i), pair("192.0.2.1%d", "2001:db8::1%d", i))
 		n.nodes = append(n.nodes, node)
@@ -223,6 +223,9 @@ func (c client) dial(protocol string, to netip.AddrPort, wait time.Duration) (co
 		conn, err = dialer.DialContext(context.Background(), protocol, to.String())
 		return err
 	})
+	if tcp, ok := conn.(*net.TCPConn); ok {
+		err = tcp.SetLinger(0) // The next test may want the port.
+	}
 	return conn, err
 }
 

@@ -2,6 +2,7 @@ package forward
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net/netip"
@@ -9,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/lb-controller/lb-controller/api/v1beta1"
@@ -34,21 +36,33 @@ type agent struct {
 
 func newRig(t testing.TB) *rig {
 	r := &rig{network: theNetwork(t), t: t, services: map[string]*service{}, agents: make([]*agent, 3)}
-	for i, node := range r.nodes {
-		must(t, node.Do(Cleanup))
-		must(t, node.Do(func() error {
-			table, err := conntrack.Open()
-			if err != nil {
-				return err
-			}
-			defer table.Close()
-			_, err = table.Sweep(func(conntrack.Flow) bool { return true })
-			return err
-		}))
+	r.onEachNode(func(i int) error { return r.nodes[i].Do(wipe) })
+	for i := range r.nodes {
 		r.start(i)
 	}
+	t.Cleanup(func() { r.onEachNode(func(i int) error { r.agents[i].stop(); return nil }) })
 	r.enterAt(0)
 	return r
+}
+
+// onEachNode works on the nodes side by side, since the kernel spends most of the time waiting.
+func (r *rig) onEachNode(work func(i int) error) {
+	r.t.Helper()
+	var group errgroup.Group
+	for i := range r.nodes {
+		group.Go(func() error { return work(i) })
+	}
+	must(r.t, group.Wait())
+}
+
+func wipe() error {
+	table, err := conntrack.Open()
+	if err != nil {
+		return err
+	}
+	defer table.Close()
+	_, err = table.Sweep(func(conntrack.Flow) bool { return true })
+	return errors.Join(err, Cleanup())
 }
 
 // eachFamily runs a test for IPv4 and for IPv6, each on a fresh rig.
@@ -93,7 +107,6 @@ func (r *rig) start(i int) {
 		<-done
 		a.Close()
 	}
-	r.t.Cleanup(a.stop)
 	r.agents[i] = a
 
 	a.SetClusterCIDRs([]netip.Prefix{netip.MustParsePrefix("10.96.0.0/16"), netip.MustParsePrefix("fd00:96::/64")})
@@ -125,12 +138,12 @@ func (r *rig) apply(services ...*service) {
 	for _, s := range services {
 		r.services[s.name] = s
 	}
-	for i, a := range r.agents {
+	r.onEachNode(func(i int) error {
 		for _, s := range r.services {
-			a.SetService(s.on(r, r.nodes[i]))
+			r.agents[i].SetService(s.on(r, r.nodes[i]))
 		}
-		must(r.t, a.Apply())
-	}
+		return r.agents[i].Apply()
+	})
 }
 
 func (r *rig) remove(s *service) {

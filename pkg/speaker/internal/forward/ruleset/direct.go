@@ -109,13 +109,13 @@ func (p *program) quotes() []quote {
 }
 
 // quotedIPv4Address is written together with the quoted header's checksum, which NAT boxes verify
-// (RFC 5508). The two changes cancel out in the ICMP checksum. The kernel mends a checksum only
-// where TCP, UDP or ICMP has one, so the quoted one is moved to TCP's place for the moment.
+// (RFC 5508). The two changes cancel out in the ICMP checksum. Newer kernels mend a checksum only
+// where the packet's protocol has one, so the quoted one is moved there for the moment.
 func quotedIPv4Address(offset uint32) field {
-	const tcpSum, quotedSum = 16, 18
+	const icmpSum, quotedSum = 2, 18
 	const saved, moved = valueRegister - 1, valueRegister - 2
-	place, sum := transport(tcpSum, 2, checksum{}), transport(quotedSum, 2, checksum{})
-	address := transport(offset, 4, checksum{kind: expr.CsumTypeInet, offset: tcpSum})
+	place, sum := transport(icmpSum, 2, checksum{}), transport(quotedSum, 2, checksum{})
+	address := transport(offset, 4, checksum{kind: expr.CsumTypeInet, offset: icmpSum})
 	return field{size: address.size, load: address.load, store: func(r uint32) clause {
 		return slices.Concat(
 			place.load(saved), sum.load(moved), place.store(moved),

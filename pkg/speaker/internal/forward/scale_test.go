@@ -1,0 +1,129 @@
+package forward
+
+import (
+	"fmt"
+	"net/netip"
+	"runtime"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lb-controller/lb-controller/api/v1beta1"
+	"github.com/lb-controller/lb-controller/internal/cluster"
+)
+
+// numbered is the nth of many SIP Services, each with addresses and pods of its own.
+func (r *rig) numbered(n int, mode v1beta1.Forwarding, pods int) Service {
+	s := newService(fmt.Sprint("s", n), mode, "spec:5060/tcp+udp 16384-32767/udp", "")
+	addr := func(a, b byte) netip.Addr { return netip.AddrFrom4([4]byte{a, b, byte(n >> 8), byte(n)}) }
+	s.Addresses, s.ClusterIPs = []v1beta1.Address{{IP: addr(198, 18).String()}}, []string{addr(10, 96).String()}
+	out, slice := s.on(r, r.entry), &cluster.Slice{Ports: s.namedPorts}
+	for i := range byte(pods) {
+		slice.Endpoints = append(slice.Endpoints, cluster.Endpoint{IP: addr(10, 100+i), Node: "far", Ready: true, Serving: true})
+	}
+	out.Slices = []*cluster.Slice{slice}
+	return out
+}
+
+func (r *rig) load(services int, mode v1beta1.Forwarding, pods int) {
+	for n := range services {
+		r.agents[0].SetService(r.numbered(n, mode, pods))
+	}
+	must(r.t, r.agents[0].Apply())
+}
+
+// measure runs the benchmark's loop and reports this thread's CPU time too, which counts the
+// kernel's work and suffers less from a busy machine.
+func measure(b *testing.B, step func()) {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	now := func() time.Duration {
+		var t unix.Timespec
+		must(b, unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, &t))
+		return time.Duration(t.Nano())
+	}
+	start := now()
+	for b.Loop() {
+		step()
+	}
+	b.ReportMetric(float64(now()-start)/float64(b.N), "cpu-ns/op")
+}
+
+func eachSize(b *testing.B, run func(b *testing.B, r *rig, services int, mode v1beta1.Forwarding)) {
+	for _, mode := range []v1beta1.Forwarding{nat, direct} {
+		for _, services := range []int{1, 1000, 10000} {
+			b.Run(fmt.Sprint(mode, "/", services), func(b *testing.B) { run(b, newRig(b), services, mode) })
+		}
+	}
+}
+
+func BenchmarkReplaceOneService(b *testing.B) {
+	eachSize(b, func(b *testing.B, r *rig, services int, mode v1beta1.Forwarding) {
+		r.load(services, mode, 1)
+		a, n := r.agents[0], 0
+		measure(b, func() {
+			a.DeleteService(fmt.Sprint("app.s", n))
+			a.SetService(r.numbered(services+n, mode, 1))
+			must(b, a.Apply())
+			n++
+		})
+	})
+}
+
+func BenchmarkFullLoad(b *testing.B) {
+	for _, pods := range []int{1, 2} {
+		b.Run(fmt.Sprint(pods, "-pods"), func(b *testing.B) {
+			eachSize(b, func(b *testing.B, r *rig, services int, mode v1beta1.Forwarding) {
+				measure(b, func() {
+					b.StopTimer()
+					r.restart(0)
+					must(b, r.entry.Do(Cleanup))
+					b.StartTimer()
+					r.load(services, mode, pods)
+				})
+				var memory runtime.MemStats
+				runtime.GC()
+				runtime.ReadMemStats(&memory)
+				b.ReportMetric(float64(memory.HeapAlloc)/1e6, "heap-MB")
+			})
+		})
+	}
+}
+
+func BenchmarkRestart(b *testing.B) {
+	eachSize(b, func(b *testing.B, r *rig, services int, mode v1beta1.Forwarding) {
+		r.load(services, mode, 1)
+		measure(b, func() {
+			r.restart(0)
+			r.load(services, mode, 1)
+		})
+	})
+}
+
+// BenchmarkRoundTrip sends a datagram to a pod on the entry node and one back, from one thread.
+// The kernel carries each the whole way before the call returns.
+func BenchmarkRoundTrip(b *testing.B) {
+	roundTrips := func(b *testing.B, r *rig) {
+		atClient := r.outside.from(0, 4000).connect(b, "udp", vip.at(0, 20000))
+		atPod := r.pods["a1"].from(0, 20000).connect(b, "udp", r.outside.addrs.at(0, 4000))
+		buffer := make([]byte, 172)
+		measure(b, func() {
+			_, _ = atClient.Write(buffer)
+			_, _ = atPod.Read(buffer)
+			_, _ = atPod.Write(buffer)
+			_, _ = atClient.Read(buffer)
+		})
+	}
+	b.Run("bare-dnat", func(b *testing.B) {
+		r := newRig(b)
+		r.entry.Run(b, "nft", "add table ip bare { chain in { type nat hook prerouting priority -100; ip daddr 203.0.113.10 dnat to 10.244.1.2; }; }")
+		defer r.entry.Run(b, "nft", "delete table ip bare")
+		roundTrips(b, r)
+	})
+	eachSize(b, func(b *testing.B, r *rig, services int, mode v1beta1.Forwarding) {
+		r.load(services-1, mode, 1)
+		r.apply(newService("sip", mode, "spec:5060/tcp+udp 16384-32767/udp", "a1"))
+		roundTrips(b, r)
+	})
+}
