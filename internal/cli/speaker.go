@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"os"
+	"runtime/debug"
 	"sync/atomic"
 	"time"
 
@@ -30,6 +32,10 @@ When it ends it leaves its rules in place, so that a restart loses no packet.`,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if err := checkSpeakerFlags(&options, clusterCIDRs); err != nil {
 				return exitError{code: 2, err: err}
+			}
+			// A speaker runs on every node, and its heap is mostly long-lived.
+			if os.Getenv("GOGC") == "" {
+				debug.SetGCPercent(33)
 			}
 			var ready atomic.Bool
 			d, err := daemonFlags.start(cmd.Context(), "speaker", ready.Load)

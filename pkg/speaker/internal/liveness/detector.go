@@ -110,8 +110,12 @@ func (d *detector) setMembers(members map[string]netip.AddrPort) {
 			continue
 		}
 		p := old[name]
-		if p == nil || p.address != address {
+		if p == nil {
 			p = &peer{name: name, address: address, position: position(name) - own, stamp: d.stamp}
+		}
+		if p.address != address {
+			d.net.forget(p.address)
+			p.address, p.next = address, d.now
 		}
 		d.ring, d.byName[name] = append(d.ring, p), p
 	}
