@@ -25,6 +25,8 @@ var (
 
 const (
 	ipv6HeaderLen = 40
+	// ndpOptionsAt is where the options of a solicitation or an advertisement start.
+	ndpOptionsAt = ipv6HeaderLen + 24
 	// ndpHopLimit proves that a packet crossed no router.
 	ndpHopLimit = 255
 )
@@ -67,26 +69,29 @@ func parseNDP(packet []byte, from MAC) (heard, bool) {
 		return heard{}, false
 	}
 	end := ipv6HeaderLen + int(binary.BigEndian.Uint16(packet[4:]))
-	if end < ipv6HeaderLen+24 || end > len(packet) || packet[ipv6HeaderLen+1] != 0 || icmpv6Checksum(packet[:end]) != 0 {
+	if end < ndpOptionsAt || end > len(packet) || packet[ipv6HeaderLen+1] != 0 || icmpv6Checksum(packet[:end]) != 0 {
 		return heard{}, false
 	}
-	message, err := ndp.ParseMessage(packet[ipv6HeaderLen:end])
+	message, err := ndp.ParseMessage(packet[ipv6HeaderLen:ndpOptionsAt])
 	if err != nil {
 		return heard{}, false
 	}
 	h := heard{ip: netip.AddrFrom16([16]byte(packet[8:24])), mac: from}
-	var options []ndp.Option
 	switch m := message.(type) {
 	case *ndp.NeighborSolicitation:
-		h.asked, options = m.TargetAddress, m.Options
+		h.asked = m.TargetAddress
 	case *ndp.NeighborAdvertisement:
-		h.claimed, options = m.TargetAddress, m.Options
+		h.claimed = m.TargetAddress
 	default:
 		return heard{}, false
 	}
-	for _, option := range options {
-		if link, ok := option.(*ndp.LinkLayerAddress); ok && len(link.Addr) == len(h.mac) {
-			h.mac = MAC(link.Addr)
+	// Options other than a MAC must be ignored, so they are not even parsed.
+	for options := packet[ndpOptionsAt:end]; len(options) > 0; options = options[8*int(options[1]):] {
+		if len(options) < 8 || options[1] == 0 || len(options) < 8*int(options[1]) {
+			return heard{}, false
+		}
+		if kind := ndp.Direction(options[0]); options[1] == 1 && (kind == ndp.Source || kind == ndp.Target) {
+			h.mac = MAC(options[2:8])
 		}
 	}
 	return h, h.mac.isUnicast() && !h.ip.IsMulticast() && !h.asked.IsMulticast() && !h.claimed.IsMulticast()

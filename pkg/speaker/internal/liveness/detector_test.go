@@ -2,12 +2,22 @@ package liveness
 
 import (
 	"fmt"
+	"runtime/debug"
 	"slices"
 	"testing"
 	"time"
 )
 
 // These times are simulated, so they are the same on any machine.
+
+// sizes leaves out the largest under the race detector, which is slow, and has
+// nothing to find in a simulation on one goroutine.
+func sizes(all ...int) []int {
+	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		return all[:len(all)-1]
+	}
+	return all
+}
 
 func TestDeathIsSeenByAllWithinTheFailoverTime(t *testing.T) {
 	for _, size := range []int{2, 3, 4, 20} {
@@ -42,7 +52,7 @@ func TestManyDieAtOnce(t *testing.T) {
 }
 
 func TestNoFalseDeathInTenMinutesOfLossAndStalls(t *testing.T) {
-	for _, size := range []int{2, 4, 20} {
+	for _, size := range sizes(2, 4, 20) {
 		s := simulate(t, size, uint64(size))
 		s.loss = 0.02
 		for range 600 {
@@ -212,7 +222,7 @@ func TestReplayedAcksKeepNoNodeAlive(t *testing.T) {
 
 // TestCost prints, with -v, the figures that the documentation gives.
 func TestCost(t *testing.T) {
-	for _, size := range []int{4, 20, 100, 1000} {
+	for _, size := range sizes(4, 20, 100, 1000) {
 		s := simulate(t, size, 1)
 		sent := func() (mean float64, most int) {
 			for _, n := range s.nodes {
