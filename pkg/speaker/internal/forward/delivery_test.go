@@ -22,6 +22,13 @@ func (a *agent) faultList() string {
 	return strings.Join(list, "; ")
 }
 
+// checkNow does what the Forwarder does every few seconds, and gives the faults.
+func (a *agent) checkNow(t *testing.T) string {
+	a.checkDue.Store(true)
+	must(t, a.Apply())
+	return a.faultList()
+}
+
 func TestNodeAddresses(t *testing.T) {
 	eachFamily(t, func(t *testing.T, r *rig, f family) {
 		r.serve("a2", 8080, 7005)
@@ -120,9 +127,7 @@ func TestAnotherTableThatDropsIsReported(t *testing.T) {
 			a := r.agents[0]
 			check := func(traffic func()) string {
 				traffic()
-				a.checkDue.Store(true)
-				must(t, a.Apply())
-				return a.faultList()
+				return a.checkNow(t)
 			}
 			served := func() { r.client(0, 1).ask(t, "udp", vip.at(0, 20000)) }
 			r.serve("a2", 20000)

@@ -46,11 +46,15 @@ func (r *rig) narrow(h *host, to netip.Prefix, via netip.Addr) {
 	h.IP(r.t, "route replace "+route+" mtu lock 1300")
 	r.t.Cleanup(func() {
 		h.IP(r.t, "route replace "+route)
-		for _, learner := range []*host{r.outside, r.pods["a2"]} {
-			learner.IP(r.t, "route flush cache")
-			learner.Run(r.t, "ip", "-6", "route", "flush", "cache")
-		}
+		r.forgetMTUs()
 	})
+}
+
+func (r *rig) forgetMTUs() {
+	for _, learner := range []*host{r.outside, r.pods["a2"]} {
+		learner.IP(r.t, "route flush cache")
+		learner.Run(r.t, "ip", "-6", "route", "flush", "cache")
+	}
 }
 
 func TestPathMTU(t *testing.T) {

@@ -3,6 +3,7 @@ package forward
 import (
 	"fmt"
 	"maps"
+	"net/netip"
 	"slices"
 	"strings"
 
@@ -11,9 +12,10 @@ import (
 )
 
 const (
-	reasonPortConflict       = "PortConflict"
-	reasonForwardingBlocked  = "ForwardingBlocked"
-	reasonHostSocketsUnknown = "HostSocketsUnknown"
+	reasonPortConflict        = "PortConflict"
+	reasonForwardingBlocked   = "ForwardingBlocked"
+	reasonClusterCIDRsUnknown = "ClusterCIDRsUnknown"
+	reasonHostSocketsUnknown  = "HostSocketsUnknown"
 )
 
 const (
@@ -28,6 +30,10 @@ type health struct {
 	firewalls  []ruleset.Firewall
 	passages   [len(ruleset.Passages{})]passage
 	socketsErr error
+	// strictTunnels is set while a direct Service has a pod here.
+	strictTunnels []string
+	// stranger is a pod or Service address that the rules take for one outside the cluster.
+	stranger netip.Addr
 }
 
 // passage follows one pair of counters.
@@ -56,13 +62,17 @@ func (f *Forwarder) checkHealth() {
 	// No event tells of the rules in such a chain, so it is read again for as long as it is closed.
 	if f.firewalled.Swap(false) || due && slices.ContainsFunc(h.firewalls, isClosed) {
 		firewalls, err := f.rules.Firewalls()
-		if h.firewalls = firewalls; err != nil {
+		if err != nil {
 			f.log.Warn("cannot look for other firewalls", "error", err)
 		}
+		h.firewalls = slices.DeleteFunc(firewalls, func(firewall ruleset.Firewall) bool {
+			return !slices.ContainsFunc(f.ownAddresses(), firewall.Sees)
+		})
 	}
 	if !due {
 		return
 	}
+	f.checkIdentities()
 	passages, err := f.rules.Passages()
 	if err != nil {
 		f.log.Warn("cannot tell whether packets get through", "error", err)
@@ -73,12 +83,52 @@ func (f *Forwarder) checkHealth() {
 	}
 }
 
+// checkIdentities looks for what breaks the rewriting of the local pods' source.
+func (f *Forwarder) checkIdentities() {
+	h := &f.health
+	h.stranger, h.strictTunnels = netip.Addr{}, nil
+	fromOtherNodes := false
+	for _, pod := range slices.SortedFunc(maps.Keys(f.podsAt), netip.Addr.Compare) {
+		a := f.addresses[pod]
+		if a == nil || !slices.Contains(a.elements, ruleset.Identified(pod)) {
+			continue
+		}
+		mustBeInside := []netip.Addr{pod}
+		if i := slices.IndexFunc(a.plans, func(p *plan) bool { return p.spec().Forwarding == v1beta1.ForwardingDirect }); i >= 0 {
+			spec := a.plans[i].spec()
+			fromOtherNodes = fromOtherNodes || pod.Is4() && !spec.ExternalLocal
+			for _, ip := range spec.ClusterIPs {
+				addr, _ := netip.ParseAddr(ip)
+				mustBeInside = append(mustBeInside, addr)
+			}
+		}
+		for _, addr := range mustBeInside {
+			if !h.stranger.IsValid() && !f.inside.Contains(addr) {
+				h.stranger = addr
+			}
+		}
+	}
+	if fromOtherNodes {
+		var err error
+		if h.strictTunnels, err = f.tunnels.Strict(); err != nil {
+			f.log.Warn("cannot read the reverse path filters", "error", err)
+		}
+	}
+}
+
 func isClosed(firewall ruleset.Firewall) bool { return firewall.Closed }
 
 // Faults lists what the node could not do, as of the last Apply: the whole node's first, then by LoadBalancer.
 func (f *Forwarder) Faults() (faults []v1beta1.Fault) {
 	if message := f.health.blocked(); message != "" && len(f.plans) > 0 {
 		faults = append(faults, v1beta1.Fault{Reason: reasonForwardingBlocked, Message: message})
+	}
+	if addr := f.health.stranger; addr.IsValid() {
+		faults = append(faults, v1beta1.Fault{
+			Reason: reasonClusterCIDRsUnknown,
+			Message: fmt.Sprintf("%s is in no pod or Service CIDR that is known, so a pod's traffic inside the cluster may leave from its Service's address. "+
+				"Give the speakers those CIDRs with --cluster-cidrs.", addr),
+		})
 	}
 	if err := f.health.socketsErr; err != nil && len(f.onNode) > 0 {
 		faults = append(faults, v1beta1.Fault{
@@ -100,6 +150,10 @@ func (f *Forwarder) Faults() (faults []v1beta1.Fault) {
 func (h *health) blocked() string {
 	if i := slices.IndexFunc(h.firewalls, isClosed); i >= 0 {
 		return fmt.Sprintf("The nftables chain %q drops every new forwarded flow. Accept traffic to and from the pods there.", h.firewalls[i].Name)
+	}
+	if len(h.strictTunnels) > 0 {
+		return fmt.Sprintf("The strict reverse path filter of %s drops what other nodes forward for a direct Service. "+
+			"Set the sysctl net/ipv4/conf/%[1]s/rp_filter to 2, or use nat.", h.strictTunnels[0])
 	}
 	if !slices.ContainsFunc(h.passages[:], func(p passage) bool { return p.lost >= lostBeforeBlocked }) {
 		return ""

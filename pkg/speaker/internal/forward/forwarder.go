@@ -19,6 +19,7 @@ import (
 	"github.com/lb-controller/lb-controller/pkg/speaker/internal/forward/conntrack"
 	"github.com/lb-controller/lb-controller/pkg/speaker/internal/forward/ruleset"
 	"github.com/lb-controller/lb-controller/pkg/speaker/internal/forward/sockets"
+	"github.com/lb-controller/lb-controller/pkg/speaker/internal/forward/tunnels"
 )
 
 // A failed Apply is tried again after a pause that doubles between these.
@@ -55,6 +56,7 @@ type Forwarder struct {
 	flows   *conntrack.Table
 	watcher *ruleset.Watcher
 	lister  *sockets.Lister
+	tunnels *tunnels.Finder
 
 	audit  audit
 	health health
@@ -115,6 +117,9 @@ func (f *Forwarder) open() (err error) {
 	if f.flows, err = conntrack.Open(); err != nil {
 		return err
 	}
+	if f.tunnels, err = tunnels.Open(); err != nil {
+		return err
+	}
 	f.lister, err = sockets.Open()
 	return err
 }
@@ -126,6 +131,9 @@ func (f *Forwarder) Close() {
 	}
 	if f.lister != nil {
 		f.lister.Close()
+	}
+	if f.tunnels != nil {
+		f.tunnels.Close()
 	}
 	if f.flows != nil {
 		f.flows.Close()

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
 
 	"github.com/google/nftables"
@@ -56,6 +57,12 @@ type Firewall struct {
 	Name string
 	// Closed is true if no rule of it can accept a new flow.
 	Closed bool
+	family nftables.TableFamily
+}
+
+// Sees reports whether the chain gets packets of an address's family.
+func (f Firewall) Sees(addr netip.Addr) bool {
+	return f.family == nftables.TableFamilyINet || f.family == familyOf(addr).table().Family
 }
 
 // Firewalls lists those that nftables knows of. iptables-legacy is out of its sight.
@@ -69,7 +76,7 @@ func (k *Kernel) Firewalls() ([]Firewall, error) {
 	var firewalls []Firewall
 	for _, c := range chains {
 		family, table, name := nftables.TableFamily(c[0]), nameIn(c, tableAttribute), nameIn(c, unix.NFTA_CHAIN_NAME)
-		firewall := Firewall{Name: familyNames[family] + " " + table + " " + name, Closed: true}
+		firewall := Firewall{Name: familyNames[family] + " " + table + " " + name, Closed: true, family: family}
 		query := appendName(request(family, table), unix.NFTA_RULE_CHAIN, name)
 		err = errors.Join(err, k.raw.Dump(message(unix.NFT_MSG_GETRULE), query, func(rule []byte) {
 			firewall.Closed = firewall.Closed && !mayAcceptNewFlows(rule)
