@@ -101,6 +101,10 @@ type LoadBalancerSpec struct {
 	// +optional
 	// +listType=atomic
 	Parts []Part `json:"parts,omitempty"`
+	// HealthCheckPort is the TCP port at which a cloud probes each node. A passthrough
+	// cloud may address those probes to the Service's own address.
+	// +optional
+	HealthCheckPort uint16 `json:"healthCheckPort,omitempty"`
 	// Ranged is true when the Service has the ports annotation. Each client then
 	// keeps to one pod, and the address to one node.
 	// +optional

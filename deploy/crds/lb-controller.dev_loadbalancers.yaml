@@ -147,6 +147,11 @@ spec:
                 - direct
                 - proxy
                 type: string
+              healthCheckPort:
+                description: |-
+                  HealthCheckPort is the TCP port at which a cloud probes each node. A passthrough
+                  cloud may address those probes to the Service's own address.
+                type: integer
               installation:
                 description: |-
                   Installation is the UID of the controller's namespace. Another value marks a

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/lb-controller/lb-controller/api/v1beta1"
@@ -96,11 +97,15 @@ func (c *controller) cloudBalancer(e *entry) *providers.Balancer {
 	balancer := balancerOf(e.plan)
 	balancer.Placement = providers.Placement{}
 	balancer.Nodes = c.nodeView().targets
-	balancer.HealthCheck = providers.HealthCheck{Port: kubeProxyHealthPort, Path: "/healthz"}
-	if port := e.service.Spec.HealthCheckNodePort; port != 0 && e.plan.ExternalLocal {
-		balancer.HealthCheck.Port = uint16(port)
-	}
+	balancer.HealthCheck = providers.HealthCheck{Port: e.plan.HealthCheckPort, Path: "/healthz"}
 	return &balancer
+}
+
+func healthCheckPort(s *corev1.Service, plan *v1beta1.LoadBalancerSpec) uint16 {
+	if port := s.Spec.HealthCheckNodePort; port != 0 && plan.ExternalLocal {
+		return uint16(port)
+	}
+	return kubeProxyHealthPort
 }
 
 func (c *controller) ensureCloud(e *entry) {

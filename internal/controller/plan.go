@@ -190,7 +190,9 @@ func (c *controller) follow(e *entry, plan v1beta1.LoadBalancerSpec, forwardingC
 	if ranges, err := service.SourceRanges(s); err == nil && plan.Delivery != v1beta1.DeliveryNone {
 		plan.SourceRanges = texts(ranges)
 	}
-	if !c.onCloud() {
+	if needsCloud(&plan) {
+		plan.HealthCheckPort = healthCheckPort(s, &plan)
+	} else {
 		c.followPools(&plan)
 	}
 	if plan.Delivery == v1beta1.DeliveryAnnounced && plan.Forwarding == v1beta1.ForwardingProxy {
