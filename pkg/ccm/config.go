@@ -131,19 +131,24 @@ func (c *config) newProvider(ctx context.Context, options Options) (providers.Pr
 		return nil, nil
 	}
 	const key = "clusterName"
-	name := cmp.Or(c.ClusterName, options.ClusterName)
+	var inSection string
+	if given := c.section[key]; given != nil && json.Unmarshal(given, &inSection) != nil {
+		return nil, fmt.Errorf("%s.%s must be a string", c.Provider, key)
+	}
+	name := cmp.Or(c.ClusterName, inSection, options.ClusterName)
 	switch {
-	case c.section[key] != nil:
-		return nil, fmt.Errorf("%s.%s belongs at the top of the file. Move it there", c.Provider, key)
 	case name == "":
 		return nil, errors.New(key + " is missing. Set it to a name that no other cluster in the cloud account has, and never change it: it marks which load balancers are this cluster's")
+	case inSection != "" && inSection != name:
+		return nil, fmt.Errorf("%s is %q, but %s.%[1]s is %[4]q. Remove one of them", key, name, c.Provider, inSection)
 	case options.ClusterName != "" && options.ClusterName != name:
 		return nil, fmt.Errorf("%s is %q, but --cluster-name is %q. Remove one of them", key, name, options.ClusterName)
 	}
-	section := map[string]any{key: name}
+	section := map[string]any{}
 	for field, value := range c.section {
 		section[field] = value
 	}
+	section[key] = name
 	data, err := json.Marshal(section)
 	if err != nil {
 		return nil, err

@@ -92,7 +92,7 @@ func TestBadConfigNamesTheFieldAndTheCure(t *testing.T) {
 		onSky + "sky: north":                          "sky must hold the driver's fields",
 		onSky + "sky: {regoin: north}":                `sky: unknown field "regoin". The fields are clusterName, region, subnets`,
 		onSky + "sky: {subnets: a}":                   "sky: subnets must be a list, not a string",
-		onSky + "sky: {clusterName: other}":           "sky.clusterName belongs at the top",
+		onSky + "sky: {clusterName: other}":           `clusterName is "prod", but sky.clusterName is "other"`,
 	} {
 		if _, err := New(t.Context(), []byte(file), Options{Drivers: testDrivers}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q gave %v, want %q", file, err, want)
