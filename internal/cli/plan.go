@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"os/signal"
+	"syscall"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
@@ -33,6 +35,8 @@ It exits 0, or 1 when a Service is rejected or an object is invalid, or 2 when t
 		Example: `  lb-controller plan -f services.yaml --provider all
   helm template ./chart | lb-controller plan -f - --provider aws-nlb -o json`,
 		RunE: func(cmd *cobra.Command, more []string) error {
+			// There is nothing to tidy, and a read of standard input would outlast Ctrl-C.
+			signal.Reset(os.Interrupt, syscall.SIGTERM)
 			// A shell pattern after -f leaves the other files as arguments.
 			f.files = append(f.files, more...)
 			report, err := f.report(cmd.InOrStdin())

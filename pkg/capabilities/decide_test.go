@@ -125,6 +125,8 @@ func TestRejections(t *testing.T) {
 		{"ibm-nlb", ask("53/tcp+udp", ""), ReasonMixedProtocolNotSupported, "allow-split"},
 		{"ibm-nlb", ask("53/tcp+udp", "", allowSplit, nodePorts(30001, 30001)), ReasonMixedProtocolNotSupported, "share the node port 30001"},
 
+		{"metal", ask("80/tcp", "", func(r *Request) { r.Listeners[0].Protocol = "" }), ReasonInvalidAnnotation, "not a run of ports"},
+		{"metal", ask("", "80-90/tcp", func(r *Request) { r.Listeners[0].First = 91 }), ReasonInvalidAnnotation, `"91-90/tcp" is not`},
 		{"metal", ask("", ""), ReasonInvalidAnnotation, "no ports"},
 		{"metal", ask("", rtp, func(r *Request) { r.ECMP = true }), ReasonInvalidAnnotation, "ecmp needs direct"},
 		{"metal", ask("", "1000-1009/udp", perPod(11)), ReasonInvalidAnnotation, `is 11, but "1000-1009/udp" has only 10 ports`},

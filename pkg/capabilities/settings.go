@@ -13,6 +13,9 @@ const prefix = "lb-controller.dev/"
 
 // checkSettings refuses what cannot work on any provider.
 func checkSettings(r *Request) *refusal {
+	if i := slices.IndexFunc(r.Listeners, malformed); i >= 0 {
+		return invalid(fmt.Sprintf("%q is not a run of ports", r.Listeners[i].Span), "Use TCP, UDP or SCTP, and ports from 1 to 65535 with the lower first")
+	}
 	whole := slices.ContainsFunc(r.Listeners, func(l Listener) bool { return l.Protocol == ports.All })
 	switch {
 	case len(r.Listeners) == 0:
@@ -47,6 +50,10 @@ func checkSettings(r *Request) *refusal {
 		return checkTargets(r, prefix+"forwarding: direct", "Give each its own targetPort, or use nat")
 	}
 	return nil
+}
+
+func malformed(l Listener) bool {
+	return l.First == 0 || l.First > l.Last || !slices.Contains([]ports.Protocol{ports.TCP, ports.UDP, ports.SCTP, ports.All}, l.Protocol)
 }
 
 func invalid(cause, cure string) *refusal {
