@@ -101,10 +101,13 @@ type LoadBalancerSpec struct {
 	// +optional
 	// +listType=atomic
 	Parts []Part `json:"parts,omitempty"`
-	// HealthCheckPort is the TCP port at which a cloud probes each node. A passthrough
-	// cloud may address those probes to the Service's own address.
+	// HealthCheckPort is the TCP port at which a cloud probes each node.
 	// +optional
 	HealthCheckPort uint16 `json:"healthCheckPort,omitempty"`
+	// HealthCheckSources are the CIDRs that the probes come from, when the cloud sends
+	// them to the Service's own address. A node answers those itself.
+	// +optional
+	HealthCheckSources []string `json:"healthCheckSources,omitempty"`
 	// Ranged is true when the Service has the ports annotation. Each client then
 	// keeps to one pod, and the address to one node.
 	// +optional

@@ -874,6 +874,11 @@ func (in *LoadBalancerSpec) DeepCopyInto(out *LoadBalancerSpec) {
 			(*in)[i].DeepCopyInto(&(*out)[i])
 		}
 	}
+	if in.HealthCheckSources != nil {
+		in, out := &in.HealthCheckSources, &out.HealthCheckSources
+		*out = make([]string, len(*in))
+		copy(*out, *in)
+	}
 	if in.SourceRanges != nil {
 		in, out := &in.SourceRanges, &out.SourceRanges
 		*out = make([]string, len(*in))

@@ -47,7 +47,7 @@ func needsCloud(plan *v1beta1.LoadBalancerSpec) bool {
 func (c *controller) planCloud(e *entry, plan *v1beta1.LoadBalancerSpec, balancer providers.Balancer) error {
 	plan.Parts = storeParts(balancer.Plan.Parts)
 	if needsCloud(e.plan) {
-		plan.Addresses = e.plan.Addresses
+		plan.Addresses, plan.HealthCheckSources = e.plan.Addresses, e.plan.HealthCheckSources
 	}
 	plan.Delivery = v1beta1.DeliveryNodePorts
 	if balancer.Plan.Passthrough {
@@ -127,7 +127,7 @@ func (c *controller) ensureCloud(e *entry) {
 		c.recheckCloud(e, wait.Jitter(driftInterval, 0.2))
 		if needsCloud(e.plan) {
 			plan := *e.plan
-			plan.Addresses = addressesOf(result)
+			plan.Addresses, plan.HealthCheckSources = addressesOf(result), texts(result.HealthCheckSources)
 			plan.Summary = summarize(&plan)
 			c.setPlan(e, &plan)
 		}

@@ -75,6 +75,8 @@ type Placement struct {
 // Result is what a Service was given.
 type Result struct {
 	Addresses []Address
+	// HealthCheckSources are where a cloud's probes come from, if it sends them to the Service's own address.
+	HealthCheckSources []netip.Prefix
 	// NodePool, in place of Addresses, names the pool of node addresses that serves it.
 	NodePool string
 	// AutoPorts maps each auto listener's first port to the outside port picked for it.
