@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"slices"
 	"strconv"
@@ -40,6 +41,7 @@ func TestKind(t *testing.T) {
 		{"bgp", rangeOverBGP},
 		{"ports-per-pod", portsPerPod},
 		{"node-addresses", nodeAddresses},
+		{"metrics", metricsAreServed},
 		{"tenant", tenantCannotWritePlans},
 		{"own-node", speakerWritesOnlyItsOwn},
 		{"unsafe-upgrade", unsafeUpgradesAreRefused},
@@ -166,6 +168,24 @@ func nodeAddresses(t *testing.T, host outside) {
 			continue
 		}
 		kubelet.Close()
+	}
+}
+
+// metricsAreServed scrapes the pods for every metric that the alerts and the dashboard use.
+func metricsAreServed(t *testing.T, _ outside) {
+	var served strings.Builder
+	for component, port := range map[string]int{"controller": 7958, "speaker": 7957} {
+		pods := kubectl(t, "-n %s get pods -l app.kubernetes.io/component=%s -o jsonpath={.items[*].metadata.name}", namespace, component)
+		for pod := range strings.FieldsSeq(pods) {
+			served.WriteString(kubectl(t, "get --raw /api/v1/namespaces/%s/pods/%s:%d/proxy/metrics", namespace, pod, port))
+		}
+	}
+	used := strings.Fields(run(t, "grep", "-ohE", `lb_controller_\w+`, chart+"/files/alerts.yaml", chart+"/files/dashboard.json"))
+	slices.Sort(used)
+	for _, name := range slices.Compact(used) {
+		if !regexp.MustCompile(`(?m)^` + name + `[ {]`).MatchString(served.String()) {
+			t.Errorf("no pod serves %s", name)
+		}
 	}
 }
 
