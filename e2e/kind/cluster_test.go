@@ -13,7 +13,7 @@ const (
 	namespace = "lb-system"
 	chart     = "../../deploy/chart"
 	// patience is how long a step may take on a slow machine.
-	patience = 90 * time.Second
+	patience = 60 * time.Second
 )
 
 // try runs a program, and returns what it printed. An error holds its standard error.

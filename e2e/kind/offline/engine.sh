@@ -27,7 +27,7 @@ own_cgroup() {
 # runc freezes a container for a moment as it starts. If its node is killed just then, under
 # cgroup version 1, the container stays frozen and cannot die, and neither can the node.
 thaw_forgotten() {
-	local frozen before= file
+	local frozen before='' file
 	while sleep 2; do
 		frozen=$(grep -rls --include=freezer.state FROZEN "${groups[@]}" || true)
 		while read -r file; do
