@@ -41,6 +41,8 @@ func TestKind(t *testing.T) {
 		{"bgp", rangeOverBGP},
 		{"ports-per-pod", portsPerPod},
 		{"node-addresses", nodeAddresses},
+		{"direct", directForwarding},
+		{"metallb", metalLBObjects},
 		{"metrics", metricsAreServed},
 		{"tenant", tenantCannotWritePlans},
 		{"own-node", speakerWritesOnlyItsOwn},
@@ -103,6 +105,9 @@ func rangeOverBGP(t *testing.T, host outside) {
 			t.Errorf("the router has %q for %s; want a route from BGP", route, address)
 		}
 	}
+	// Both Services are now pinned to the first pod's node, so killing that one moves both.
+	kubectl(t, "scale deployment/voip --replicas 2")
+	kubectl(t, "rollout status deployment/voip --timeout=%s", patience)
 }
 
 // checkVoIP checks a dual-stack Service with SIP on both protocols and an RTP range, and returns its addresses.
@@ -171,6 +176,27 @@ func nodeAddresses(t *testing.T, host outside) {
 	}
 }
 
+func directForwarding(t *testing.T, host outside) {
+	apply(t, "direct.yaml")
+	for _, address := range ready(t, "direct") {
+		for protocol, port := range map[string]int{"tcp": 9000, "udp": 9009} {
+			if got := host.await(t, protocol, address, port); got.client != outside4 && got.client != outside6 {
+				t.Errorf("%s %s/%d: the pod saw the client as %s", address, protocol, port, got.client)
+			}
+		}
+	}
+}
+
+func metalLBObjects(t *testing.T, host outside) {
+	upgrade(t, "--set", "metallb.crds=true")
+	kubectl(t, "wait --for=condition=Established crd -l app.kubernetes.io/name=lb-controller")
+	apply(t, "metallb.yaml")
+	if addresses := ready(t, "inherited"); !slices.Equal(addresses, []string{"192.0.2.150"}) {
+		t.Fatalf("got the addresses %v, want the one of MetalLB's pool", addresses)
+	}
+	host.await(t, "tcp", "192.0.2.150", 80)
+}
+
 // metricsAreServed scrapes the pods for every metric that the alerts and the dashboard use.
 func metricsAreServed(t *testing.T, _ outside) {
 	var served strings.Builder
@@ -192,6 +218,9 @@ func metricsAreServed(t *testing.T, _ outside) {
 func killedNode(t *testing.T, host outside) {
 	addresses := slices.Concat(ready(t, "voip"), ready(t, "routed"))
 	victim := announcer(t, "voip")
+	if other := announcer(t, "routed"); other != victim {
+		t.Errorf("one of the Services has left the first pod's node: they are on %s and %s", victim, other)
+	}
 	checkHealth(t)
 	run(t, "docker", "kill", victim)
 	// What remains must not wait for the dead node.

@@ -3,14 +3,14 @@ kind: Deployment
 metadata:
   name: voip
 spec:
-  replicas: 2
+  replicas: 1
   selector:
     matchLabels: {app: voip}
   template:
     metadata:
       labels: {app: voip}
     spec:
-      # One pod on each worker, so that one outlives a killed node.
+      # A second pod goes to the other worker, and so outlives a killed node.
       affinity:
         podAntiAffinity:
           requiredDuringSchedulingIgnoredDuringExecution:
@@ -20,7 +20,7 @@ spec:
       containers:
         - name: echo
           image: localhost/echo:VERSION
-          args: [tcp/5060, udp/5060, tcp/8080, tcp/16384, udp/16383-16384, udp/30001, udp/32767-32768]
+          args: [tcp/5060, udp/5060, tcp/8080, tcp/16384, udp/16383-16384, udp/30001, udp/32767-32768, tcp/9000, udp/9009]
 ---
 apiVersion: v1
 kind: Service

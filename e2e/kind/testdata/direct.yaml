@@ -1,0 +1,13 @@
+apiVersion: v1
+kind: Service
+metadata:
+  name: direct
+  annotations:
+    lb-controller.dev/ports: 9000-9009/udp
+    lb-controller.dev/forwarding: direct
+spec:
+  type: LoadBalancer
+  ipFamilyPolicy: RequireDualStack
+  selector: {app: voip}
+  ports:
+    - port: 9000
