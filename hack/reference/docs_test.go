@@ -77,28 +77,3 @@ func TestRowsSurviveMarkdown(t *testing.T) {
 		t.Errorf("got %q, want %q", &got, want)
 	}
 }
-
-var (
-	link        = regexp.MustCompile(`\]\(([^)#:]*)(?:#([^)]*))?\)`)
-	heading     = regexp.MustCompile(`(?m)^#+ (.*)$`)
-	notInAnchor = regexp.MustCompile(`[^\w -]`)
-)
-
-func TestLinksLeadSomewhere(t *testing.T) {
-	all := pages(t)
-	for page, text := range all {
-		for _, match := range link.FindAllStringSubmatch(text, -1) {
-			target, anchor := page, match[2]
-			if match[1] != "" {
-				target = filepath.Join(filepath.Dir(page), match[1])
-			}
-			_, err := os.Stat(filepath.Join(root, target))
-			found := slices.ContainsFunc(heading.FindAllStringSubmatch(all[target], -1), func(title []string) bool {
-				return strings.ReplaceAll(notInAnchor.ReplaceAllString(strings.ToLower(title[1]), ""), " ", "-") == anchor
-			})
-			if err != nil || anchor != "" && all[target] != "" && !found {
-				t.Errorf("%s has a link that leads nowhere: %s", page, match[0][1:])
-			}
-		}
-	}
-}

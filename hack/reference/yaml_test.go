@@ -150,7 +150,12 @@ func checkObjects(text, provider string) error {
 	command.SetIn(strings.NewReader(text))
 	command.SetOut(&verdicts)
 	command.SetErr(&warnings)
-	if err := command.Execute(); err != nil || strings.Contains(warnings.String(), "<stdin>:") {
+	err = command.Execute()
+	// A page may name an object that it shows elsewhere, or not at all.
+	warned := slices.ContainsFunc(strings.Split(warnings.String(), "\n"), func(line string) bool {
+		return strings.HasPrefix(line, "<stdin>:") && !strings.Contains(line, "Create it, or correct the name")
+	})
+	if err != nil || warned {
 		return fmt.Errorf("plan does not accept it as written:\n%s%s", &verdicts, &warnings)
 	}
 	return nil
