@@ -1881,6 +1881,17 @@ spec:
                 - direct
                 - proxy
                 type: string
+              healthCheckPort:
+                description: HealthCheckPort is the TCP port at which a cloud probes
+                  each node.
+                type: integer
+              healthCheckSources:
+                description: |-
+                  HealthCheckSources are the CIDRs that the probes come from, when the cloud sends
+                  them to the Service's own address. A node answers those itself.
+                items:
+                  type: string
+                type: array
               installation:
                 description: |-
                   Installation is the UID of the controller's namespace. Another value marks a
