@@ -85,6 +85,23 @@ func TestStreamFollowsThePods(t *testing.T) {
 	}
 }
 
+// kube-proxy deletes UDP entries in the NodePort range.
+func TestStreamComesBackTheSame(t *testing.T) {
+	eachFamily(t, func(t *testing.T, r *rig, f family) {
+		r.serve("a1 a2", 30000)
+		r.apply(newService("rtp", nat, "16384-32767/udp", "a1 a2"))
+		before := map[net.Conn]answer{}
+		for n := 1; n <= 10; n++ {
+			stream := client{r.outside, outsider(n).at(f, uint16(4000+n))}.connect(t, "udp", vip.at(f, 30000))
+			before[stream] = askOn(t, stream)
+		}
+		r.entry.Run(t, "conntrack", "-F")
+		for stream, want := range before {
+			equal(t, "the answer", askOn(t, stream), want)
+		}
+	})
+}
+
 func TestTCPFinishesOnAPodThatIsNoLongerReady(t *testing.T) {
 	eachFamily(t, func(t *testing.T, r *rig, f family) {
 		r.serve("a1 a2", 80)

@@ -2,6 +2,7 @@ package forward
 
 import (
 	"net/netip"
+	"reflect"
 	"slices"
 
 	"github.com/lb-controller/lb-controller/api/v1beta1"
@@ -43,6 +44,11 @@ type HostPort struct {
 func (s *Service) usesNode() bool {
 	spec := &s.LoadBalancer.Spec
 	return len(s.NodeAddresses) > 0 || spec.Delivery == v1beta1.DeliveryNodePorts && spec.Forwarding != v1beta1.ForwardingProxy
+}
+
+func (s *Service) equal(other *Service) bool {
+	return s.Announcing == other.Announcing && slices.Equal(s.Slices, other.Slices) &&
+		slices.Equal(s.NodeAddresses, other.NodeAddresses) && reflect.DeepEqual(&s.LoadBalancer.Spec, &other.LoadBalancer.Spec)
 }
 
 func (p *Pod) equal(other *Pod) bool {

@@ -41,7 +41,14 @@ func newModel(node string) *model {
 func (m *model) SetService(service Service) {
 	// A speaker that has just started has not won its election yet, and must not disturb a call.
 	service.Announcing = service.Announcing || service.LoadBalancer.Status.Node == m.name
-	m.services[service.LoadBalancer.Name] = &service
+	name := service.LoadBalancer.Name
+	if p := m.plans[name]; p != nil && p.equal(&service) {
+		if _, waiting := m.services[name]; !waiting {
+			p.Service = service // The same, and the old objects can be freed.
+			return
+		}
+	}
+	m.services[name] = &service
 }
 
 // DeleteService removes the Service of the LoadBalancer with that name.

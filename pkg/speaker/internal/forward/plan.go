@@ -17,7 +17,7 @@ import (
 
 var protocolNumbers = map[ports.Protocol]uint8{ports.TCP: unix.IPPROTO_TCP, ports.UDP: unix.IPPROTO_UDP, ports.SCTP: unix.IPPROTO_SCTP}
 
-// plan is what this node does for one Service. It is never changed once made.
+// plan is what this node does for one Service. A change makes a new one.
 type plan struct {
 	Service
 	fronts []*front

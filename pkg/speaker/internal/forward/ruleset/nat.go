@@ -10,7 +10,11 @@ import (
 // client's memory. TCP may be nearly silent for hours, so all of its packets do.
 const refreshEvery = 8
 
-var masquerade = clause{&expr.Masq{FullyRandom: true}}
+var (
+	// masquerade picks ports at random, so that flows that begin at the same moment do not collide.
+	masquerade            = clause{&expr.Masq{FullyRandom: true}}
+	masqueradeKeepingPort = clause{&expr.Masq{}}
+)
 
 var (
 	destinationType = field{size: 4, load: func(r uint32) clause {
@@ -107,8 +111,11 @@ func (p *program) natOut() *chain {
 		// Between two nodes each direction is a flow of its own: see directTo.
 		c.rule(groupIs(Sliced), l4protocol.is(unix.IPPROTO_UDP), ownSlices.has(flow.addr, client, p.source.port), forgetGroup, fromService)
 		c.rule(localPods.has(client), forgetGroup, accept)
-		c.rule(near.lacks(currentGroup, pod), forgetGroup, goTo(p.chain("nat-out-far", func(c *chain) {
-			c.rule(forThisHost, accept).rule(masquerade)
+		c.rule(near.lacks(currentGroup, pod), goTo(p.chain("nat-out-far", func(c *chain) {
+			c.rule(forThisHost, forgetGroup, accept)
+			// A stream whose entry is deleted should come back from the port that the pod knows.
+			c.rule(groupIs(Ranged|Sliced), forgetGroup, masqueradeKeepingPort)
+			c.rule(forgetGroup, masquerade)
 		})))
 		// A direct Service that has this port of the pod would take the replies for its own.
 		c.rule(stateless.has(pod), inside.lacks(client), p.find("find-identity-destination", identityPorts, p.destination))
