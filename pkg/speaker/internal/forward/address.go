@@ -4,6 +4,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"go4.org/netipx"
 	"golang.org/x/sys/unix"
 
 	"github.com/lb-controller/lb-controller/pkg/speaker/internal/forward/ruleset"
@@ -38,6 +39,8 @@ type holdings struct {
 	addr                  netip.Addr
 	isFront, isPool       bool
 	listeners, identities claims
+	// probers are the sources of health checks, by port.
+	probers map[uint16]*netipx.IPSet
 	// namespace is that of the Pod on this node that has the address, if there is one.
 	namespace string
 	// slices are the UDP ports that lead to this pod alone, by front.
@@ -45,11 +48,14 @@ type holdings struct {
 }
 
 func (f *facts) holdingsOf(addr netip.Addr, plans []*plan) *holdings {
-	h := &holdings{addr: addr, namespace: f.namespaceOf(addr), slices: map[netip.Addr]*claims{}}
+	h := &holdings{addr: addr, namespace: f.namespaceOf(addr), slices: map[netip.Addr]*claims{}, probers: map[uint16]*netipx.IPSet{}}
 	for _, p := range plans {
 		for _, front := range p.fronts {
 			if front.addr == addr {
 				h.isFront, h.isPool = true, h.isPool || front.kind == poolFront
+				if front.probers != nil && h.probers[front.probePort] == nil {
+					h.probers[front.probePort] = front.probers
+				}
 				for i := range front.routes {
 					r := &front.routes[i]
 					h.listeners.add(claim{Match: r.Match, plan: p, front: front, route: r, outside: r.First})
@@ -122,6 +128,11 @@ func (h *holdings) render() []ruleset.Element {
 	if h.namespace != "" {
 		emit(ruleset.LocalPod(h.addr))
 	}
+	for port, probers := range h.probers {
+		for _, from := range h.inFamily(probers) {
+			emit(ruleset.Probe(h.addr, port, from))
+		}
+	}
 	for c := range h.listeners.all {
 		h.renderListener(c, emit)
 	}
@@ -135,6 +146,10 @@ func (h *holdings) render() []ruleset.Element {
 		}
 	}
 	return slices.Clone(elements)
+}
+
+func (h *holdings) inFamily(set *netipx.IPSet) []netipx.IPRange {
+	return slices.DeleteFunc(set.Ranges(), func(r netipx.IPRange) bool { return r.From().Is6() != h.addr.Is6() })
 }
 
 func (h *holdings) renderListener(c *claim, emit func(ruleset.Element)) {
@@ -152,10 +167,8 @@ func (h *holdings) renderListener(c *claim, emit func(ruleset.Element)) {
 			return
 		}
 		emit(ruleset.Restricted(h.addr, g.id))
-		for _, clients := range c.front.allowed.Ranges() {
-			if clients.From().Is6() == h.addr.Is6() {
-				emit(ruleset.Allowed(h.addr, g.id, clients))
-			}
+		for _, clients := range h.inFamily(c.front.allowed) {
+			emit(ruleset.Allowed(h.addr, g.id, clients))
 		}
 	}
 	if r.inside != nil {

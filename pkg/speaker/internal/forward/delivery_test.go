@@ -112,6 +112,20 @@ func TestClouds(t *testing.T) {
 	})
 }
 
+func TestHealthChecksOfAPassthroughCloudReachTheNode(t *testing.T) {
+	eachMode(t, func(t *testing.T, r *rig, f family, mode v1beta1.Forwarding) {
+		r.serve("a2", 10256)
+		r.entry.serve(t, 10256, 22)
+		s := newService("vm", mode, "all", "a2")
+		s.Delivery, s.SourceRanges = v1beta1.DeliveryPassthrough, []string{"198.51.100.1/32", "2001:db8:c::1/128"}
+		s.HealthCheckPort, s.HealthCheckSources = 10256, []string{"198.51.100.9/32", "2001:db8:c::9/128"}
+		r.apply(s)
+		r.client(f, 9).reaches(t, "tcp", vip.at(f, 10256), "node1", 10256)
+		r.client(f, 9).isDropped(t, "tcp", vip.at(f, 22))
+		r.client(f, 1).reaches(t, "tcp", vip.at(f, 10256), "a2", 10256)
+	})
+}
+
 func TestAnotherTableThatDropsIsReported(t *testing.T) {
 	for name, c := range map[string]struct {
 		chain      string

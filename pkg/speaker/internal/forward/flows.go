@@ -105,7 +105,10 @@ func (a *audit) wrongInbound(flow conntrack.Flow, s *suspect) bool {
 	client, port := flow.Source.Addr(), flow.Destination.Port()
 	translated := flow.NewDestination != flow.Destination
 	c := s.now.listeners.find(flow.Protocol, port)
+	probers := s.now.probers[port]
 	switch {
+	case flow.Protocol == unix.IPPROTO_TCP && probers != nil && probers.Contains(client):
+		return false
 	case !translated && (c == nil || c.front.proxied):
 		return s.now.isPool && !flow.Answered
 	case c == nil:

@@ -53,7 +53,10 @@ type front struct {
 	identity bool
 	// allowed holds the clients that may connect. Nil means all.
 	allowed *netipx.IPSet
-	routes  []route
+	// probers are where a cloud checks the node's health from, at probePort of this address.
+	probers   *netipx.IPSet
+	probePort uint16
+	routes    []route
 }
 
 // listener is a run of a front's ports and the pod ports that they stand for.
@@ -135,6 +138,9 @@ func (p planner) addFront(f *front) {
 	// On node ports the source may be the cloud's balancer, and its firewall has the ranges.
 	if f.kind == poolFront || f.kind == nodeFront {
 		f.allowed = sourceRanges(p.spec().SourceRanges)
+	}
+	if spec := p.spec(); f.kind == poolFront {
+		f.probers, f.probePort = sourceRanges(spec.HealthCheckSources), spec.HealthCheckPort
 	}
 	p.fronts = append(p.fronts, f)
 }

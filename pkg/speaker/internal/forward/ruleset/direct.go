@@ -40,6 +40,7 @@ func (p *program) directTo() *chain {
 
 func (p *program) directIn() *chain {
 	return p.chain("direct-in", func(c *chain) {
+		c.rule(p.isProbe(), accept)
 		c.rule(p.find("find-listener", listenerPorts, p.destination))
 		c.rule(groupIsNot(Direct), forgetGroup, accept)
 		dropUnlessAllowed(c, p.destination.addr, p.source.addr)

@@ -59,6 +59,12 @@ func Proxied(addr netip.Addr, protocol uint8, port uint16) Element {
 	return build(proxied, addr).addr(addr).protocol(protocol).port(port).done()
 }
 
+// Probe leads a cloud's health checks, TCP to a port of addr, to the node itself. The ranges of
+// one address and port must not overlap.
+func Probe(addr netip.Addr, port uint16, from netipx.IPRange) Element {
+	return build(probes, addr).addr(addr).port(port).addr(from.From()).addr(addr).port(port).addr(from.To()).done()
+}
+
 // Restricted drops the clients of a group on addr, but for those that are Allowed.
 func Restricted(addr netip.Addr, g Group) Element {
 	return build(restricted, addr).addr(addr).number(uint32(g)).done()
@@ -130,11 +136,11 @@ func Slice(front, pod netip.Addr, r ports.Range) Element {
 // LocalPod is the address of a Pod on this node.
 func LocalPod(pod netip.Addr) Element { return build(localPods, pod).addr(pod).done() }
 
-// Self is the node's own address, which answers pings for the pool addresses of its family.
+// Self is the node's own address, which answers pings and probes for the pool addresses of its family.
 func Self(addr netip.Addr) Element {
 	// The key is not a concatenation, so it has no padding.
 	b := build(self, addr)
-	b.data = append(b.data, b.family.icmp())
+	b.data = append(b.data, byte(b.family.table().Family))
 	return b.addr(addr).done()
 }
 

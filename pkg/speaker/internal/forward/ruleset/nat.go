@@ -54,6 +54,7 @@ func (p *program) natRules() {
 func (p *program) natIn() *chain {
 	front, client := p.destination.addr, p.source.addr
 	return p.chain("nat-in", func(c *chain) {
+		c.rule(p.isProbe(), p.toThisHost())
 		c.rule(p.find("find-listener", listenerPorts, p.destination))
 		useInsideGroup(c, front, client)
 		dropUnlessAllowed(c, front, client)
@@ -91,11 +92,19 @@ func (p *program) translate(kind expr.NATType, to field) clause {
 	return append(to.load(keyRegister), &expr.NAT{Type: kind, Family: uint32(p.table().Family), RegAddrMin: keyRegister})
 }
 
+func (p *program) toThisHost() clause {
+	return p.translate(expr.NATTypeDestNAT, self.at(meta(expr.MetaKeyNFPROTO, 1)))
+}
+
+func (p *program) isProbe() clause {
+	return append(l4protocol.is(unix.IPPROTO_TCP), probes.has(p.destination.addr, p.destination.port, p.source.addr)...)
+}
+
 // ping has the node answer for a pool address, which is on no interface.
 func (p *program) ping() *chain {
 	return p.chain("ping", func(c *chain) {
 		c.rule(l4protocol.is(p.icmp()), icmpType.is(choose[uint8](p.family, 8, 128)), poolAddresses.has(p.destination.addr),
-			p.translate(expr.NATTypeDestNAT, self.at(l4protocol)))
+			p.toThisHost())
 	})
 }
 

@@ -15,6 +15,7 @@ const (
 	listenerRanges
 	listenerWhole
 	proxied
+	probes
 	restricted
 	allowed
 	insideGroups
@@ -48,6 +49,7 @@ const (
 	port
 	group
 	bucket
+	ipFamily
 )
 
 // layout describes a set. Whoever changes one must rename it, so that an upgrade fills the new
@@ -67,6 +69,7 @@ var layouts = [setCount]layout{
 	listenerRanges:  {name: "listener-ranges", key: []column{address, protocol, port}, value: group, interval: true},
 	listenerWhole:   {name: "listener-whole", key: []column{address}, value: group},
 	proxied:         {name: "proxied", key: []column{address, protocol, port}},
+	probes:          {name: "probes", key: []column{address, port, address}, interval: true},
 	restricted:      {name: "restricted", key: []column{address, group}},
 	allowed:         {name: "allowed", key: []column{address, group, address}, interval: true},
 	insideGroups:    {name: "inside-groups", key: []column{address, group}, value: group},
@@ -86,7 +89,7 @@ var layouts = [setCount]layout{
 	ownSlices:       {name: "slices", key: []column{address, address, port}, interval: true},
 	localPods:       {name: "local-pods", key: []column{address}},
 	inside:          {name: "inside", key: []column{address}, interval: true},
-	self:            {name: "self", key: []column{protocol}, value: address},
+	self:            {name: "own-address", key: []column{ipFamily}, value: address},
 }
 
 // maxClients bounds the client memory of one family. Clients beyond it are served by the hash alone.
@@ -122,6 +125,8 @@ func (f family) datatype(c column) nftables.SetDatatype {
 		return nftables.TypeInetService
 	case group:
 		return nftables.TypeClassID
+	case ipFamily:
+		return nftables.TypeNFProto
 	case bucket:
 		return nftables.TypeMark
 	}
