@@ -83,8 +83,8 @@ func TestLowPortsOnNodeAddresses(t *testing.T) {
 			reaches(t, l, lab.UDP, address, 5999, "web")
 		}
 		l.LAN.NoAnswer(lab.TCP, node.V4, 81, 8080)
-		l.Consistently(0, reachesHost(l, node, 22))
-		l.Consistently(0, reachesHost(l, node, 9100))
+		l.Consistently(100*time.Millisecond, reachesHost(l, node, 22))
+		l.Consistently(100*time.Millisecond, reachesHost(l, node, 9100))
 	}
 }
 
@@ -121,7 +121,7 @@ func TestHostKeepsItsPorts(t *testing.T) {
 	service{key: "web", pool: "nodes", ports: "443/tcp"}.apply(l)
 	l.AddPod("web", untouched)
 	l.WaitCondition("web", "Programmed", false, "PortConflict", early.Name, "80/tcp")
-	l.Consistently(0, reachesHost(l, early, 80))
+	l.Consistently(100*time.Millisecond, reachesHost(l, early, 80))
 	comesToReach(l, lab.TCP, early.V4, 443, "web")
 	comesToReach(l, lab.TCP, late.V4, 80, "web")
 
