@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/validation"
 	strictjson "sigs.k8s.io/json"
 
 	"github.com/lb-controller/lb-controller/api/v1beta1"
@@ -196,8 +197,8 @@ func (o *object) yieldTo(winner *object) {
 // decode reads the object's spec, and warns of fields that the type does not have.
 func decode[Spec any](o *object) Spec {
 	var spec Spec
-	if o.Name == "" {
-		o.fail("The object has no name. Set metadata.name.")
+	if len(validation.IsDNS1123Subdomain(o.Name)) > 0 {
+		o.fail("%q is not a valid name. Set metadata.name, in lower-case letters, digits, dashes and dots.", o.Name)
 	}
 	if version := o.source.GroupVersionKind().Version; !o.MetalLB && version != v1beta1.GroupVersion.Version {
 		o.fail("There is no version %s. Write apiVersion: %s.", version, v1beta1.GroupVersion)
