@@ -3,12 +3,15 @@ package pools_test
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
 	"strings"
 	"testing"
 	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
 
 	"github.com/lb-controller/lb-controller/e2e/lab"
 )
@@ -107,8 +110,17 @@ func restartsQuietly(l *lab.Lab) {
 		return none(writes().By("controller").Except("leases"))
 	})
 	writes := l.RecordWrites()
-	l.Controller.Restart()
+	l.Controller.Stop()
+	stopped := time.Now()
+	l.Controller.Start()
 	l.WaitOurs()
+	l.Eventually(func() error {
+		lease, err := lab.Get[coordinationv1.Lease](l, "leases", lab.Namespace+"/lb-controller")
+		if err == nil && lease.Spec.RenewTime.Time.Before(stopped) {
+			return errors.New("the controller does not lead yet")
+		}
+		return err
+	})
 	l.Consistently(2*time.Second, func() error { return none(writes().By("controller").Except("leases")) })
 }
 
