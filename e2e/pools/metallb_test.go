@@ -174,29 +174,44 @@ func TestMigrationChangesNoAddress(t *testing.T) {
 
 // watchAddresses records each address that a Service's status comes to hold. Losing one counts as the zero address.
 func watchAddresses(t *testing.T, l *lab.Lab) (stop func() map[string][]netip.Addr) {
-	events, err := l.Kube.CoreV1().Services("").Watch(t.Context(), metav1.ListOptions{})
+	history := map[string][]netip.Addr{}
+	record := func(s *corev1.Service) {
+		var now netip.Addr
+		for _, ingress := range s.Status.LoadBalancer.Ingress {
+			now = addr(ingress.IP)
+		}
+		key := strings.TrimPrefix(s.Namespace+"/"+s.Name, "default/")
+		if past := history[key]; len(past) == 0 && now.IsValid() || len(past) > 0 && past[len(past)-1] != now {
+			history[key] = append(past, now)
+		}
+	}
+	services := l.Kube.CoreV1().Services("")
+	list, err := services.List(t.Context(), metav1.ListOptions{})
 	if err != nil {
 		t.Fatal(err)
 	}
-	history, done := map[string][]netip.Addr{}, make(chan struct{})
+	for i := range list.Items {
+		record(&list.Items[i])
+	}
+	events, err := services.Watch(t.Context(), metav1.ListOptions{ResourceVersion: list.ResourceVersion})
+	if err != nil {
+		t.Fatal(err)
+	}
+	done := make(chan struct{})
 	go func() {
 		defer close(done)
 		for event := range events.ResultChan() {
-			s, ok := event.Object.(*corev1.Service)
-			if !ok {
-				continue
-			}
-			var now netip.Addr
-			for _, ingress := range s.Status.LoadBalancer.Ingress {
-				now = addr(ingress.IP)
-			}
-			key := strings.TrimPrefix(s.Namespace+"/"+s.Name, "default/")
-			if past := history[key]; len(past) == 0 && now.IsValid() || len(past) > 0 && past[len(past)-1] != now {
-				history[key] = append(past, now)
+			if s, ok := event.Object.(*corev1.Service); ok {
+				record(s)
 			}
 		}
 	}()
 	return func() map[string][]netip.Addr {
+		select {
+		case <-done:
+			t.Error("the watch ended early")
+		default:
+		}
 		events.Stop()
 		<-done
 		return history
