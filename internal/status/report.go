@@ -149,7 +149,7 @@ func portsOf(svc *corev1.Service, lb *v1beta1.LoadBalancer) []string {
 			if !l.Auto {
 				spans = append(spans, l.Span)
 			} else if err != nil {
-				words = append(words, "auto->"+l.Span.String())
+				words = append(words, fmt.Sprintf("auto->%s", l.Span))
 			}
 		}
 	}
