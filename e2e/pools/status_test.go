@@ -12,6 +12,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/lb-controller/lb-controller/e2e/lab"
+	"github.com/lb-controller/lb-controller/internal/testenv"
 )
 
 func run(t *testing.T, l *lab.Lab, args ...string) string {
@@ -71,8 +72,13 @@ func TestStatusSaysWhatServesWhereAndWhyNot(t *testing.T) {
 	if err := os.Symlink(lab.Binary(), filepath.Join(l.Dir, "kubectl-lb")); err != nil {
 		t.Fatal(err)
 	}
-	t.Setenv("PATH", l.Dir+":"+os.Getenv("PATH"))
-	shows(t, l.Kubectl("lb", "status", "-n", "default", "svc/pbx"), `^Address: 192.0.2.200$`)
+	kubectl := l.Control.Command(testenv.Program(t, "kubectl"), "lb", "status", "-n", "default", "svc/pbx")
+	kubectl.Env = append(os.Environ(), "PATH="+l.Dir+":"+os.Getenv("PATH"), "KUBECONFIG="+l.Kubeconfig("admin"))
+	out, err := kubectl.CombinedOutput()
+	if err != nil {
+		t.Errorf("kubectl lb: %v", err)
+	}
+	shows(t, string(out), `^Address: 192.0.2.200$`)
 
 	l.Controller.Stop()
 	l.Eventually(func() error {

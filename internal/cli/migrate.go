@@ -4,6 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
+	"os/signal"
+	"syscall"
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -26,12 +29,14 @@ What is not carried over, or will not work as written, is listed on standard err
 It exits 0, or 1 when an object could not be converted or none was found, or 2 when the input is unreadable.`,
 		Example: `  lb-controller migrate -f metallb/ -n lb-system > lb-controller.yaml
   kubectl -n metallb-system get configmap config -o yaml | lb-controller migrate -f -`,
-		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
+		RunE: func(cmd *cobra.Command, more []string) error {
+			// Ctrl-C must end a read of standard input.
+			signal.Reset(os.Interrupt, syscall.SIGTERM)
 			if len(files) == 0 {
 				return exitError{code: 2, err: errors.New("nothing to read; give -f a file, a folder or -")}
 			}
-			objects, err := manifest.Read(files, cmd.InOrStdin())
+			// With "-f *.yaml", all files but the first arrive as arguments.
+			objects, err := manifest.Read(append(files, more...), cmd.InOrStdin())
 			if err != nil {
 				return exitError{code: 2, err: err}
 			}
