@@ -58,7 +58,7 @@ func (a *aws) serveEC2(action string, q query) (string, *refusal) {
 				value := map[string]string{"vpc-id": awsVPC, "group-id": g.ID}[name] + g.Tags[strings.TrimPrefix(name, "tag:")]
 				return !slices.Contains(q.values(filter+".Value", ""), value)
 			})
-		}), q.Get("NextToken"))
+		}), func(g *awsSecurityGroup) string { return g.ID }, q.Get("NextToken"))
 		return elements("securityGroupInfo", "item", groups, (*awsSecurityGroup).render) + leaf("nextToken", next), nil
 	case "CreateSecurityGroup":
 		group := &awsSecurityGroup{ID: fmt.Sprintf("sg-%04x", a.next()), Name: q.Get("GroupName"), Tags: q.pairs("TagSpecification.1.Tag")}

@@ -66,9 +66,18 @@ func (a *aws) listenersOf(balancer string) []*awsListener {
 	return where(sorted(a.listeners), func(l *awsListener) bool { return l.Balancer == balancer })
 }
 
-func describe[T any](a *aws, q query, name string, items []T, render func(T) string) string {
-	items, next := page(a.world, items, q.Get("Marker"))
-	return elements(name, "member", items, render) + leaf("NextMarker", next)
+type awsResource interface {
+	id() string
+	render() string
+}
+
+func (b *awsBalancer) id() string    { return b.ARN }
+func (g *awsTargetGroup) id() string { return g.ARN }
+func (l *awsListener) id() string    { return l.ARN }
+
+func describe[T awsResource](a *aws, q query, name string, items []T) string {
+	items, next := page(a.world, items, T.id, q.Get("Marker"))
+	return elements(name, "member", items, T.render) + leaf("NextMarker", next)
 }
 
 func renderPairs(name string, pairs map[string]string) string {
@@ -91,9 +100,9 @@ func (a *aws) serveELB(action string, q query) (string, *refusal) {
 		if len(found) < len(arns) {
 			return "", awsRefusal("LoadBalancerNotFound", "One or more load balancers not found")
 		}
-		return describe(a, q, "LoadBalancers", found, (*awsBalancer).render), nil
+		return describe(a, q, "LoadBalancers", found), nil
 	case "DescribeTargetGroups":
-		return describe(a, q, "TargetGroups", sorted(a.targetGroups), (*awsTargetGroup).render), nil
+		return describe(a, q, "TargetGroups", sorted(a.targetGroups)), nil
 	case "DescribeTags":
 		arns := q.values("ResourceArns.member", "")
 		if len(arns) > 20 {
@@ -169,7 +178,7 @@ func (a *aws) serveBalancer(action string, q query) (string, *refusal) {
 	b := *stored
 	switch action {
 	case "DescribeListeners":
-		return describe(a, q, "Listeners", a.listenersOf(b.ARN), (*awsListener).render), nil
+		return describe(a, q, "Listeners", a.listenersOf(b.ARN)), nil
 	case "CreateListener":
 		listener := awsListener{ARN: a.arn("listener"), Balancer: b.ARN, Port: q.number("Port")}
 		others := a.listenersOf(b.ARN)

@@ -210,7 +210,7 @@ func (a *azure) begin(result answer, r *azureResource, state string) answer {
 }
 
 func (a *azure) listAddresses(call Call) answer {
-	found, next := page(a.world, a.every("publicIPAddresses"), call.URL.Query().Get("skip"))
+	found, next := page(a.world, a.every("publicIPAddresses"), func(r *azureResource) string { return r.Name }, call.URL.Query().Get("skip"))
 	var views []azureResource
 	for _, address := range found {
 		view := *address

@@ -194,7 +194,7 @@ func (g *gcp) serve(call Call) answer {
 	case call.Method == http.MethodGet:
 		return jsonAnswer(200, g.view(r))
 	case verb == "listNetworkEndpoints":
-		instances, next := page(g.world, r.instances, call.URL.Query().Get("pageToken"))
+		instances, next := page(g.world, r.instances, path.Base, call.URL.Query().Get("pageToken"))
 		var items []map[string]gcpEndpoint
 		for _, instance := range instances {
 			items = append(items, map[string]gcpEndpoint{"networkEndpoint": {instance}})
@@ -233,7 +233,7 @@ func (g *gcp) list(call Call, scope, collection string) answer {
 	}
 	found, next := page(g.world, where(g.every(collection), func(r *gcpResource) bool {
 		return pattern.MatchString(r.Name) && (aggregated || strings.HasPrefix(r.path(), scope+"/"))
-	}), query.Get("pageToken"))
+	}), (*gcpResource).path, query.Get("pageToken"))
 	var items []gcpResource
 	zones := map[string]map[string][]gcpResource{}
 	for _, r := range found {

@@ -213,7 +213,7 @@ func (o *openStack) list(call Call, kind string, all []*stackResource) answer {
 			}
 		}
 		return !slices.ContainsFunc(query["tags"], func(tag string) bool { return !slices.Contains(r.Tags, tag) })
-	}), query.Get("marker"))
+	}), func(r *stackResource) string { return r.ID }, query.Get("marker"))
 	body := map[string]any{kind + "s": items}
 	if query.Set("marker", next); next != "" {
 		body[kind+"s_links"] = []map[string]string{{"rel": "next", "href": o.url + call.URL.Path + "?" + query.Encode()}}

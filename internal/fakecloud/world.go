@@ -1,10 +1,10 @@
 package fakecloud
 
 import (
+	"cmp"
 	"maps"
 	"net/netip"
 	"slices"
-	"strconv"
 )
 
 // The networks that addresses come from. Nodes may have any address.
@@ -78,14 +78,14 @@ func (w *world) nodeAt(address string) *node {
 	return w.node(func(n *node) bool { return slices.Contains(n.addresses, parse(address)) })
 }
 
-// page cuts out the page that a token names, and gives the next one's token.
-func page[T any](w *world, items []T, token string) (_ []T, next string) {
-	start, _ := strconv.Atoi(token)
-	start = min(start, len(items))
-	if end := start + w.pageSize; end < len(items) {
-		return items[start:end], strconv.Itoa(end)
+// page cuts out the items after the key that a token names, and gives the next page's token.
+func page[T any](w *world, items []T, key func(T) string, token string) (_ []T, next string) {
+	items = where(items, func(item T) bool { return key(item) > token })
+	slices.SortFunc(items, func(a, b T) int { return cmp.Compare(key(a), key(b)) })
+	if len(items) > w.pageSize {
+		return items[:w.pageSize], key(items[w.pageSize-1])
 	}
-	return items[start:], ""
+	return items, ""
 }
 
 // sorted gives a map's values in the order of their keys.

@@ -66,7 +66,8 @@ func (p *pass) address(ctx context.Context, family capabilities.Family) (*comput
 // free: the Service's firewall rules would cut off whoever else has it.
 func (p *pass) reservedByUser(ctx context.Context, ip netip.Addr) (*compute.Address, error) {
 	// The API has its own way to spell IPv6, so the match is made here.
-	all, err := list(ctx, "addresses", p.api.Addresses.List(p.Project, p.Region), func(page *compute.AddressList) []*compute.Address { return page.Items })
+	all, err := list(ctx, "addresses", p.api.Addresses.List(p.Project, p.Region),
+		func(page *compute.AddressList) ([]*compute.Address, string) { return page.Items, page.NextPageToken })
 	address, found := cloud.Find(all, func(address *compute.Address) bool {
 		return cloud.ParseAddr(address.Address) == ip && (address.AddressType != "INTERNAL" || relative(address.Subnetwork) == p.subnetworkPath())
 	})

@@ -56,19 +56,30 @@ func try(ctx context.Context, action string, call func() error) error {
 	return cloud.Retry(ctx, func() error { return explain(action, call()) }, cloud.Throttled, cloud.Unavailable)
 }
 
-type pager[Page any] interface {
-	Pages(context.Context, func(Page) error) error
+type pager[Call, Page any] interface {
+	PageToken(string) Call
+	Context(context.Context) Call
+	Do(...googleapi.CallOption) (Page, error)
 }
 
-func list[Page, Item any](ctx context.Context, what string, call pager[Page], items func(Page) []Item) (all []Item, err error) {
-	err = try(ctx, "list "+what, func() error {
-		all = nil
-		return call.Pages(ctx, func(page Page) error {
-			all = append(all, items(page)...)
-			return nil
+// list retries page by page: under throttling, a long list that started over would never end.
+func list[Call pager[Call, Page], Page, Item any](ctx context.Context, what string, call Call, read func(Page) (items []Item, next string)) ([]Item, error) {
+	var all []Item
+	for call = call.Context(ctx); ; {
+		var page Page
+		err := try(ctx, "list "+what, func() (err error) {
+			page, err = call.Do()
+			return err
 		})
-	})
-	return all, err
+		if err != nil {
+			return nil, err
+		}
+		items, next := read(page)
+		if all = append(all, items...); next == "" {
+			return all, nil
+		}
+		call = call.PageToken(next)
+	}
 }
 
 type mutation[Call any] interface {

@@ -81,10 +81,10 @@ func (p *pass) syncGroups(ctx context.Context) (err error) {
 		},
 		func(zone string, group *compute.NetworkEndpointGroup) error {
 			call := p.api.NetworkEndpointGroups.ListNetworkEndpoints(p.Project, zone, group.Name, &compute.NetworkEndpointGroupsListEndpointsRequest{})
-			have, err := list(ctx, "the endpoints in "+zone, call, func(page *compute.NetworkEndpointGroupsListNetworkEndpoints) []*compute.NetworkEndpoint {
+			have, err := list(ctx, "the endpoints in "+zone, call, func(page *compute.NetworkEndpointGroupsListNetworkEndpoints) ([]*compute.NetworkEndpoint, string) {
 				return cloud.Map(page.Items, func(item *compute.NetworkEndpointWithHealthStatus) *compute.NetworkEndpoint {
 					return item.NetworkEndpoint
-				})
+				}), page.NextPageToken
 			})
 			if err != nil {
 				return err

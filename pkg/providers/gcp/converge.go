@@ -57,43 +57,43 @@ func (p *pass) discover(ctx context.Context) error {
 	filter, mark := "name eq "+p.goal.Owner.Prefix()+".*", p.goal.Owner.Mark()
 	return cloud.Steps(func() (err error) {
 		p.have.addresses, err = list(ctx, "addresses", p.api.Addresses.List(p.Project, p.Region).Filter(filter),
-			func(page *compute.AddressList) []*compute.Address {
-				return cloud.Filter(page.Items, func(item *compute.Address) bool { return item.Description == mark })
+			func(page *compute.AddressList) ([]*compute.Address, string) {
+				return cloud.Filter(page.Items, func(item *compute.Address) bool { return item.Description == mark }), page.NextPageToken
 			})
 		return err
 	}, func() (err error) {
 		p.have.checks, err = list(ctx, "health checks", p.api.RegionHealthChecks.List(p.Project, p.Region).Filter(filter),
-			func(page *compute.HealthCheckList) []*compute.HealthCheck {
-				return cloud.Filter(page.Items, func(item *compute.HealthCheck) bool { return item.Description == mark })
+			func(page *compute.HealthCheckList) ([]*compute.HealthCheck, string) {
+				return cloud.Filter(page.Items, func(item *compute.HealthCheck) bool { return item.Description == mark }), page.NextPageToken
 			})
 		return err
 	}, func() (err error) {
 		p.have.groups, err = list(ctx, "network endpoint groups", p.api.NetworkEndpointGroups.AggregatedList(p.Project).Filter(filter),
-			func(page *compute.NetworkEndpointGroupAggregatedList) (groups []*compute.NetworkEndpointGroup) {
+			func(page *compute.NetworkEndpointGroupAggregatedList) (groups []*compute.NetworkEndpointGroup, next string) {
 				for _, scope := range slices.Sorted(maps.Keys(page.Items)) {
 					groups = append(groups, page.Items[scope].NetworkEndpointGroups...)
 				}
 				return cloud.Filter(groups, func(item *compute.NetworkEndpointGroup) bool {
 					return item.Description == mark && p.inRegion(path.Base(item.Zone))
-				})
+				}), page.NextPageToken
 			})
 		return err
 	}, func() (err error) {
 		p.have.backends, err = list(ctx, "backend services", p.api.RegionBackendServices.List(p.Project, p.Region).Filter(filter),
-			func(page *compute.BackendServiceList) []*compute.BackendService {
-				return cloud.Filter(page.Items, func(item *compute.BackendService) bool { return item.Description == mark })
+			func(page *compute.BackendServiceList) ([]*compute.BackendService, string) {
+				return cloud.Filter(page.Items, func(item *compute.BackendService) bool { return item.Description == mark }), page.NextPageToken
 			})
 		return err
 	}, func() (err error) {
 		p.have.firewalls, err = list(ctx, "firewall rules", p.api.Firewalls.List(p.NetworkProject).Filter(filter),
-			func(page *compute.FirewallList) []*compute.Firewall {
-				return cloud.Filter(page.Items, func(item *compute.Firewall) bool { return item.Description == mark })
+			func(page *compute.FirewallList) ([]*compute.Firewall, string) {
+				return cloud.Filter(page.Items, func(item *compute.Firewall) bool { return item.Description == mark }), page.NextPageToken
 			})
 		return err
 	}, func() (err error) {
 		p.have.rules, err = list(ctx, "forwarding rules", p.api.ForwardingRules.List(p.Project, p.Region).Filter(filter),
-			func(page *compute.ForwardingRuleList) []*compute.ForwardingRule {
-				return cloud.Filter(page.Items, func(item *compute.ForwardingRule) bool { return item.Description == mark })
+			func(page *compute.ForwardingRuleList) ([]*compute.ForwardingRule, string) {
+				return cloud.Filter(page.Items, func(item *compute.ForwardingRule) bool { return item.Description == mark }), page.NextPageToken
 			})
 		return err
 	})

@@ -25,9 +25,7 @@ func (b *balancer) attachedIPs(ctx context.Context) ([]floatingips.FloatingIP, e
 
 // point attaches a floating IP to a port, or to none.
 func (p *pass) point(ctx context.Context, ip floatingips.FloatingIP, port string) error {
-	return try(ctx, "move floating IP "+ip.FloatingIP, func() error {
-		return floatingips.Update(ctx, p.neutron, ip.ID, floatingips.UpdateOpts{PortID: &port}).Err
-	})
+	return explain("move floating IP "+ip.FloatingIP, floatingips.Update(ctx, p.neutron, ip.ID, floatingips.UpdateOpts{PortID: &port}).Err)
 }
 
 func (b *balancer) detachIPs(ctx context.Context) error {
@@ -87,7 +85,7 @@ func (p *pass) obtainIP(ctx context.Context, requested netip.Addr) (floatingips.
 			return existing[0], nil
 		}
 	}
-	created, err := create(ctx, "create a floating IP", func() (*floatingips.FloatingIP, error) { return floatingips.Create(ctx, p.neutron, options).Extract() })
+	created, err := extract("create a floating IP", floatingips.Create(ctx, p.neutron, options))
 	// By default, only an administrator may choose the address.
 	if requested.IsValid() && cloud.Is(err, cloud.Denied, cloud.Unknown) {
 		return floatingips.FloatingIP{}, fmt.Errorf("address %s is not a floating IP of this project, and cannot be made one. Ask for one that is, or for no address", requested)
@@ -97,6 +95,6 @@ func (p *pass) obtainIP(ctx context.Context, requested netip.Addr) (floatingips.
 
 func (p *pass) releaseIPs(ctx context.Context) error {
 	return cloud.Each(p.spareIPs, func(ip floatingips.FloatingIP) error {
-		return cloud.Gone(try(ctx, "delete floating IP "+ip.FloatingIP, func() error { return floatingips.Delete(ctx, p.neutron, ip.ID).Err }))
+		return cloud.Gone(explain("delete floating IP "+ip.FloatingIP, floatingips.Delete(ctx, p.neutron, ip.ID).Err))
 	})
 }

@@ -50,36 +50,31 @@ func explain(action string, err error) error {
 	return failure
 }
 
-// try makes a call that may be made twice, again if need be.
-func try(ctx context.Context, action string, call func() error) error {
-	return cloud.Retry(ctx, func() error { return explain(action, call()) }, cloud.Throttled, cloud.Unavailable, cloud.Busy)
+// retry is the SDK's RetryFunc. It repeats a creation only if that was surely refused: these APIs would make a second one.
+func retry(ctx context.Context, method, _ string, _ *gophercloud.RequestOpts, err error, failures uint) error {
+	causes := []cloud.Cause{cloud.Throttled, cloud.Busy}
+	if method != http.MethodPost {
+		causes = append(causes, cloud.Unavailable)
+	}
+	if cloud.Again(ctx, explain("", err), int(failures), causes...) {
+		return nil
+	}
+	return err
 }
 
-// create repeats a call only when it was surely refused: these APIs would make a second one.
-func create[T any](ctx context.Context, action string, call func() (*T, error)) (made *T, err error) {
-	err = cloud.Retry(ctx, func() error {
-		made, err = call()
-		return explain(action, err)
-	}, cloud.Throttled, cloud.Busy)
-	return made, err
-}
+// result is what the SDK's calls return.
+type result[T any] interface{ Extract() (*T, error) }
 
-func get[T any](ctx context.Context, what string, call func() (*T, error)) (got *T, err error) {
-	err = try(ctx, "read "+what, func() error {
-		got, err = call()
-		return err
-	})
-	return got, err
+func extract[T any](action string, from result[T]) (*T, error) {
+	value, err := from.Extract()
+	return value, explain(action, err)
 }
 
 func list[T any](ctx context.Context, what string, pager pagination.Pager, extract func(pagination.Page) ([]T, error)) (all []T, err error) {
-	err = try(ctx, "list "+what, func() error {
-		all = nil
-		return pager.EachPage(ctx, func(_ context.Context, page pagination.Page) (bool, error) {
-			items, err := extract(page)
-			all = append(all, items...)
-			return true, err
-		})
+	err = pager.EachPage(ctx, func(_ context.Context, page pagination.Page) (bool, error) {
+		items, err := extract(page)
+		all = append(all, items...)
+		return true, err
 	})
-	return all, err
+	return all, explain("list "+what, err)
 }

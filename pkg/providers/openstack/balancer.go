@@ -29,7 +29,7 @@ type balancer struct {
 func (b *balancer) settle(ctx context.Context) error {
 	id := b.ID
 	return cloud.Poll(ctx, "load balancer "+id+" to finish a change", func() (bool, error) {
-		latest, err := get(ctx, "load balancer "+id, func() (*loadbalancers.LoadBalancer, error) { return loadbalancers.Get(ctx, b.octavia, id).Extract() })
+		latest, err := extract("read load balancer "+id, loadbalancers.Get(ctx, b.octavia, id))
 		if cloud.Is(err, cloud.Missing) {
 			b.ProvisioningStatus = deleted
 			return true, nil
@@ -62,12 +62,12 @@ func (b *balancer) applied(ctx context.Context, err error) error {
 	return cloud.Steps(func() error { return b.settle(ctx) }, b.ready)
 }
 
-func (b *balancer) update(ctx context.Context, what string, call func() error) error {
-	return b.applied(ctx, try(ctx, "update "+what, call))
+func (b *balancer) updated(ctx context.Context, what string, err error) error {
+	return b.applied(ctx, explain("update "+what, err))
 }
 
-func (b *balancer) delete(ctx context.Context, what string, call func() error) error {
-	return b.applied(ctx, cloud.Gone(try(ctx, "delete "+what, call)))
+func (b *balancer) deleted(ctx context.Context, what string, err error) error {
+	return b.applied(ctx, cloud.Gone(explain("delete "+what, err)))
 }
 
 // resume takes up a balancer in whatever state it was found.
@@ -80,9 +80,7 @@ func (b *balancer) resume(ctx context.Context, name string) error {
 	if err := b.ready(); err != nil || b.AdminStateUp && b.Name == name {
 		return err
 	}
-	return b.update(ctx, "load balancer "+b.ID, func() error {
-		return loadbalancers.Update(ctx, b.octavia, b.ID, loadbalancers.UpdateOpts{Name: &name, AdminStateUp: new(true)}).Err
-	})
+	return b.updated(ctx, "load balancer "+b.ID, loadbalancers.Update(ctx, b.octavia, b.ID, loadbalancers.UpdateOpts{Name: &name, AdminStateUp: new(true)}).Err)
 }
 
 func (b *balancer) remove(ctx context.Context) error {
@@ -92,9 +90,7 @@ func (b *balancer) remove(ctx context.Context) error {
 		}
 	}
 	action := "delete load balancer " + b.ID
-	err := try(ctx, action, func() error {
-		return loadbalancers.Delete(ctx, b.octavia, b.ID, loadbalancers.DeleteOpts{Cascade: true}).Err
-	})
+	err := explain(action, loadbalancers.Delete(ctx, b.octavia, b.ID, loadbalancers.DeleteOpts{Cascade: true}).Err)
 	if err != nil {
 		return cloud.Gone(err)
 	}

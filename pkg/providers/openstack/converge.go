@@ -152,9 +152,7 @@ func (p *pass) claimBalancer(ctx context.Context, part capabilities.Part) (*bala
 	if vip.IsValid() {
 		options.VipAddress = vip.String()
 	}
-	created, err := create(ctx, "create a load balancer", func() (*loadbalancers.LoadBalancer, error) {
-		return loadbalancers.Create(ctx, p.octavia, options).Extract()
-	})
+	created, err := extract("create a load balancer", loadbalancers.Create(ctx, p.octavia, options))
 	if err != nil {
 		if vip.IsValid() {
 			err = cloud.Advise(err, "Ask for a free address of subnet "+subnet)

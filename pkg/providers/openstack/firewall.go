@@ -52,7 +52,7 @@ func (p *pass) wantedRules(ctx context.Context) (map[string]rules.CreateOpts, er
 		}
 		// An amphora speaks for its clients, from some address of the subnet.
 		id, _ := p.subnet(family)
-		subnet, err := get(ctx, "subnet "+id, func() (*subnets.Subnet, error) { return subnets.Get(ctx, p.neutron, id).Extract() })
+		subnet, err := extract("read subnet "+id, subnets.Get(ctx, p.neutron, id))
 		if err != nil {
 			return nil, err
 		}
@@ -86,9 +86,7 @@ func (p *pass) openNodePorts(ctx context.Context) (closeStale func() error, err 
 		return nil, err
 	}
 	surplus, err := cloud.Sync(want, cloud.Index(have, haveKey), func(rule rules.CreateOpts) error {
-		_, err := create(ctx, "open "+wantKey(rule)+" in security group "+p.NodeSecurityGroup, func() (*rules.SecGroupRule, error) {
-			return rules.Create(ctx, p.neutron, rule).Extract()
-		})
+		_, err := extract("open "+wantKey(rule)+" in security group "+p.NodeSecurityGroup, rules.Create(ctx, p.neutron, rule))
 		return err
 	}, nil)
 	stale := cloud.Filter(surplus, func(rule rules.SecGroupRule) bool { return rule.Description == p.goal.Owner.Mark() })
@@ -113,6 +111,6 @@ func (p *pass) removeSharedRules(ctx context.Context) error {
 
 func (p *pass) removeRules(ctx context.Context, doomed []rules.SecGroupRule) error {
 	return cloud.Each(doomed, func(rule rules.SecGroupRule) error {
-		return cloud.Gone(try(ctx, "close "+haveKey(rule)+" in security group "+p.NodeSecurityGroup, func() error { return rules.Delete(ctx, p.neutron, rule.ID).Err }))
+		return cloud.Gone(explain("close "+haveKey(rule)+" in security group "+p.NodeSecurityGroup, rules.Delete(ctx, p.neutron, rule.ID).Err))
 	})
 }

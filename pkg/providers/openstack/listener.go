@@ -55,14 +55,14 @@ func (b *balancer) syncListeners(ctx context.Context) error {
 	return cloud.Steps(func() error {
 		// The surplus goes first, to free its quota.
 		return cloud.Each(cloud.Except(have, want), func(listener listeners.Listener) error {
-			return b.delete(ctx, "listener "+listenerKey(listener), func() error { return listeners.Delete(ctx, b.octavia, listener.ID).Err })
+			return b.deleted(ctx, "listener "+listenerKey(listener), listeners.Delete(ctx, b.octavia, listener.ID).Err)
 		})
 	}, func() error {
 		return cloud.Each(havePools, func(pool pools.Pool) error {
 			if _, wanted := want[pool.Name]; wanted && byName[pool.Name].ID == pool.ID {
 				return nil
 			}
-			return b.delete(ctx, "pool "+pool.Name, func() error { return pools.Delete(ctx, b.octavia, pool.ID).Err })
+			return b.deleted(ctx, "pool "+pool.Name, pools.Delete(ctx, b.octavia, pool.ID).Err)
 		})
 	}, func() error {
 		_, err := cloud.Sync(want, have,
@@ -79,12 +79,10 @@ func (b *balancer) createListener(ctx context.Context, port cloud.Port, pool poo
 	if err != nil {
 		return err
 	}
-	_, err = create(ctx, "create listener "+port.String(), func() (*listeners.Listener, error) {
-		return listeners.Create(ctx, b.octavia, listeners.CreateOpts{
-			LoadbalancerID: b.ID, Name: port.String(), Protocol: listeners.Protocol(port.Protocol), ProtocolPort: int(port.Number),
-			DefaultPoolID: poolID, AllowedCIDRs: b.allowedCIDRs(),
-		}).Extract()
-	})
+	_, err = extract("create listener "+port.String(), listeners.Create(ctx, b.octavia, listeners.CreateOpts{
+		LoadbalancerID: b.ID, Name: port.String(), Protocol: listeners.Protocol(port.Protocol), ProtocolPort: int(port.Number),
+		DefaultPoolID: poolID, AllowedCIDRs: b.allowedCIDRs(),
+	}))
 	return b.applied(ctx, err)
 }
 
@@ -99,7 +97,7 @@ func (b *balancer) updateListener(ctx context.Context, port cloud.Port, have lis
 	} else if have.DefaultPoolID == poolID && have.AdminStateUp && have.ProvisioningStatus != broken {
 		return nil
 	}
-	return b.update(ctx, "listener "+port.String(), func() error { return listeners.Update(ctx, b.octavia, have.ID, options).Err })
+	return b.updated(ctx, "listener "+port.String(), listeners.Update(ctx, b.octavia, have.ID, options).Err)
 }
 
 // canonical spells a prefix as Go does.

@@ -99,6 +99,7 @@ func New(ctx context.Context, config Config) (providers.Provider, error) {
 		return nil, err
 	}
 	session.UserAgent.Prepend("lb-controller")
+	session.RetryFunc = retry
 	d := &driver{Config: config}
 	if d.octavia, err = connect(session, where, config.Endpoint, openstack.NewLoadBalancerV2); err != nil {
 		return nil, fmt.Errorf("cannot find Octavia: %w. Check the region, or set endpoint", err)

@@ -29,14 +29,12 @@ func (b *balancer) syncPool(ctx context.Context, port cloud.Port, have pools.Poo
 			options.Persistence = &persistence
 		}
 		var created *pools.Pool
-		created, err = create(ctx, "create pool "+port.String(), func() (*pools.Pool, error) { return pools.Create(ctx, b.octavia, options).Extract() })
+		created, err = extract("create pool "+port.String(), pools.Create(ctx, b.octavia, options))
 		if err = b.applied(ctx, err); err == nil {
 			have = *created
 		}
 	case have.Persistence.Type != persistence.Type || !have.AdminStateUp || have.ProvisioningStatus == broken:
-		err = b.update(ctx, "pool "+port.String(), func() error {
-			return pools.Update(ctx, b.octavia, have.ID, pools.UpdateOpts{Persistence: &persistence, AdminStateUp: new(true)}).Err
-		})
+		err = b.updated(ctx, "pool "+port.String(), pools.Update(ctx, b.octavia, have.ID, pools.UpdateOpts{Persistence: &persistence, AdminStateUp: new(true)}).Err)
 	}
 	if err != nil {
 		return "", err
@@ -74,7 +72,7 @@ func (b *balancer) syncMembers(ctx context.Context, port cloud.Port, pool pools.
 	if cloud.SameSet(wanted, had) {
 		return nil
 	}
-	return b.update(ctx, "the members of pool "+pool.Name, func() error { return pools.BatchUpdateMembers(ctx, b.octavia, pool.ID, want).Err })
+	return b.updated(ctx, "the members of pool "+pool.Name, pools.BatchUpdateMembers(ctx, b.octavia, pool.ID, want).Err)
 }
 
 // monitor has no Type where there can be none. OVN probes only the member's own port, and not over SCTP.
@@ -94,7 +92,7 @@ func (b *balancer) monitor(port cloud.Port, pool pools.Pool) monitors.CreateOpts
 func (b *balancer) syncMonitor(ctx context.Context, port cloud.Port, pool pools.Pool) error {
 	want, what := b.monitor(port, pool), "the monitor of pool "+pool.Name
 	if pool.MonitorID != "" {
-		have, err := get(ctx, what, func() (*monitors.Monitor, error) { return monitors.Get(ctx, b.octavia, pool.MonitorID).Extract() })
+		have, err := extract("read "+what, monitors.Get(ctx, b.octavia, pool.MonitorID))
 		if err != nil {
 			return err
 		}
@@ -102,17 +100,15 @@ func (b *balancer) syncMonitor(ctx context.Context, port cloud.Port, pool pools.
 			if have.URLPath == want.URLPath && have.AdminStateUp {
 				return nil
 			}
-			return b.update(ctx, what, func() error {
-				return monitors.Update(ctx, b.octavia, have.ID, monitors.UpdateOpts{URLPath: want.URLPath, AdminStateUp: new(true)}).Err
-			})
+			return b.updated(ctx, what, monitors.Update(ctx, b.octavia, have.ID, monitors.UpdateOpts{URLPath: want.URLPath, AdminStateUp: new(true)}).Err)
 		}
-		if err := b.delete(ctx, what, func() error { return monitors.Delete(ctx, b.octavia, have.ID).Err }); err != nil {
+		if err := b.deleted(ctx, what, monitors.Delete(ctx, b.octavia, have.ID).Err); err != nil {
 			return err
 		}
 	}
 	if want.Type == "" {
 		return nil
 	}
-	_, err := create(ctx, "create "+what, func() (*monitors.Monitor, error) { return monitors.Create(ctx, b.octavia, want).Extract() })
+	_, err := extract("create "+what, monitors.Create(ctx, b.octavia, want))
 	return b.applied(ctx, err)
 }

@@ -49,7 +49,7 @@ func (p Provider) Ensure(ctx context.Context, balancer providers.Balancer) (prov
 
 // Delete implements providers.Provider.
 func (p Provider) Delete(ctx context.Context, service providers.ServiceName) error {
-	_, err := p.converge(ctx, Goal{Owner: Owner{p.Cluster, service}})
+	_, err := p.converge(ctx, Goal{Owner: Owner{p.Cluster, service}, Balancer: providers.Balancer{Service: service}})
 	return err
 }
 

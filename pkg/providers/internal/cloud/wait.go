@@ -46,13 +46,15 @@ func Poll(ctx context.Context, what string, done func() (bool, error)) error {
 // Retry repeats do, with back-off, while it fails for one of the causes.
 func Retry(ctx context.Context, do func() error, causes ...Cause) error {
 	for failures := 1; ; failures++ {
-		err := do()
-		var failure *Error
-		if failures == Attempts || !Is(err, causes...) || !errors.As(err, &failure) {
-			return err
-		}
-		if Sleep(ctx, max(Backoff(failures), failure.RetryAfter)) != nil {
+		if err := do(); !Again(ctx, err, failures, causes...) {
 			return err
 		}
 	}
+}
+
+// Again reports, after the pause that is due, whether a call that has failed so many times should be repeated.
+func Again(ctx context.Context, err error, failures int, causes ...Cause) bool {
+	var failure *Error
+	return failures < Attempts && errors.As(err, &failure) && Is(err, causes...) &&
+		Sleep(ctx, max(Backoff(failures), failure.RetryAfter)) == nil
 }
