@@ -234,7 +234,7 @@ func (a *aws) checkListener(b *awsBalancer, l *awsListener) *refusal {
 }
 
 func (a *aws) storeListener(l awsListener, q query) (string, *refusal) {
-	l.Protocol, l.TargetGroup = q.Get("Protocol"), q.Get("DefaultActions.member.1.TargetGroupArn")
+	l.Protocol, l.TargetGroup = cmp.Or(q.Get("Protocol"), l.Protocol), q.Get("DefaultActions.member.1.TargetGroupArn")
 	if failure := a.checkListener(a.balancers[l.Balancer], &l); failure != nil {
 		return "", failure
 	}

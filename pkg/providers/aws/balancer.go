@@ -164,8 +164,11 @@ func (p *pass) syncListeners(ctx context.Context, l layout, listeners []types.Li
 			if err != nil || have.Protocol == want.protocol && targetOf(have) == *forward[0].TargetGroupArn {
 				return err
 			}
-			_, err = write(ctx, fmt.Sprintf("update listener %d of %s", want.port, l.name), p.elb.ModifyListener,
-				&elb.ModifyListenerInput{ListenerArn: have.ListenerArn, Protocol: want.protocol, DefaultActions: forward})
+			input := &elb.ModifyListenerInput{ListenerArn: have.ListenerArn, DefaultActions: forward}
+			if have.Protocol != want.protocol {
+				input.Protocol = want.protocol
+			}
+			_, err = write(ctx, fmt.Sprintf("update listener %d of %s", want.port, l.name), p.elb.ModifyListener, input)
 			return err
 		})
 	if err != nil {
