@@ -160,7 +160,9 @@ type Drift struct {
 	Name string
 	// Renumbers is true when it takes the address along.
 	Renumbers bool
-	apply     func()
+	// Fatal is true when only an operator can mend it.
+	Fatal bool
+	apply func()
 }
 
 // Drifts are those that this cloud knows.

@@ -328,5 +328,5 @@ func (o *openStack) drifts() []Drift {
 			Drift{Name: kind + "s deleted", apply: edit(kind, o.remove)},
 			Drift{Name: kind + "s turned off", apply: edit(kind, func(r *stackResource) { r.Up = false })})
 	}
-	return drifts
+	return append(drifts, Drift{Name: "balancer broken", Fatal: true, apply: edit("loadbalancer", func(r *stackResource) { r.Status = "ERROR" })})
 }

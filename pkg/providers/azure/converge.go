@@ -54,8 +54,8 @@ func (p *pass) converge(ctx context.Context) ([]providers.Address, error) {
 		func() error { return p.syncAddresses(ctx) },
 		func() error { return used.prepare(ctx) },
 		func() error { return p.guard(ctx) },
+		func() error { return unused.finish(ctx) }, // First, since the two balancers share the limit on rules.
 		func() error { return used.finish(ctx) },
-		func() error { return unused.finish(ctx) },
 		func() error { return p.unguard(ctx) },
 		func() error { return p.releaseAddresses(ctx) },
 	)

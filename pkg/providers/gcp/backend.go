@@ -2,6 +2,7 @@ package gcp
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"path"
 	"regexp"
@@ -33,6 +34,10 @@ func (p *pass) pickInstances(context.Context) error {
 		}
 		return instance{match[1], match[2]}, p.inRegion(match[1])
 	})
+	if p.goal.Request.Internal && p.goal.Request.Local && len(all) > maxInstances {
+		return fmt.Errorf("an internal load balancer takes %d nodes, and with externalTrafficPolicy Local it needs all %d. "+
+			"Set it to Cluster, or label the nodes without pods node.kubernetes.io/exclude-from-external-load-balancers", maxInstances, len(all))
+	}
 	p.instances = map[string][]string{}
 	for _, picked := range cloud.Subset(p.goal, all, maxInstances, func(i instance) string { return i.name }) {
 		p.instances[picked.zone] = append(p.instances[picked.zone], picked.name)

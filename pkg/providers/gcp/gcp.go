@@ -90,7 +90,7 @@ func New(ctx context.Context, config Config) (providers.Provider, error) {
 	}
 	api.UserAgent = "lb-controller"
 	return cloud.Provider{
-		Cluster: config.ClusterName, Public: "gcp-external", Internal: "gcp-internal", Passthrough: true,
+		Cluster: config.ClusterName, Public: "gcp-external", Internal: "gcp-internal", Passthrough: true, Probers: probers,
 		Converge: func(ctx context.Context, goal cloud.Goal) ([]providers.Address, error) {
 			return (&pass{Config: config, api: api, goal: goal}).converge(ctx)
 		},

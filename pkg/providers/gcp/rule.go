@@ -14,7 +14,10 @@ import (
 	"github.com/lb-controller/lb-controller/pkg/providers/internal/cloud"
 )
 
-const maxPortsPerRule = 5
+const (
+	maxPortsPerRule            = 5
+	maxRulesPerInternalAddress = 10
+)
 
 func (p *pass) checkParts(context.Context) error {
 	return cloud.Each(p.goal.Plan.Parts, func(part capabilities.Part) error {
@@ -75,8 +78,9 @@ func (p *pass) syncRules(ctx context.Context) error {
 	}
 	have := cloud.Index(p.have.rules, func(rule *compute.ForwardingRule) string { return rule.Name })
 	p.surplus.rules = cloud.Except(have, want)
+	crowded := p.goal.Request.Internal && len(want)+len(p.surplus.rules) > maxRulesPerInternalAddress
 	return cloud.Each(cloud.Except(want, have), func(rule *compute.ForwardingRule) error {
-		if err := p.makeRoom(ctx, rule); err != nil {
+		if err := p.makeRoom(ctx, rule, crowded); err != nil {
 			return err
 		}
 		return write(ctx, p, "create the forwarding rule for "+labels[rule.Name], p.api.ForwardingRules.Insert(p.Project, p.Region, rule))
@@ -84,17 +88,34 @@ func (p *pass) syncRules(ctx context.Context) error {
 }
 
 // makeRoom removes the old rules that stand in a new one's way, and no sooner than
-// it must: their ports are down until it exists. Rules on one address cannot share
-// a port, and an internal address takes only ten rules.
-func (p *pass) makeRoom(ctx context.Context, rule *compute.ForwardingRule) error {
+// it must: their ports are down until it exists. Rules on one address cannot share a port.
+func (p *pass) makeRoom(ctx context.Context, rule *compute.ForwardingRule, crowded bool) error {
 	f, _ := cloud.Find(p.fronts, func(f front) bool { return p.regionalPath("addresses", f.name) == rule.IPAddress })
 	inTheWay := func(old *compute.ForwardingRule) bool {
 		ip, _, _ := strings.Cut(old.IPAddress, "/")
-		return cloud.ParseAddr(ip) == f.prefix.Addr() && (old.IPProtocol == rule.IPProtocol || p.goal.Request.Internal)
+		return cloud.ParseAddr(ip) == f.prefix.Addr() && (crowded || !carried(old).Intersect(carried(rule)).Empty())
 	}
 	doomed := cloud.Filter(p.surplus.rules, inTheWay)
 	p.surplus.rules = slices.DeleteFunc(p.surplus.rules, inTheWay)
 	return p.removeRules(ctx, doomed)
+}
+
+// carried gives the ports that a rule claims. One of L3_DEFAULT claims none: it takes what the others leave.
+func carried(rule *compute.ForwardingRule) ports.Set {
+	if rule.IPProtocol == "L3_DEFAULT" {
+		return ports.Set{}
+	}
+	ranges := append([]string{rule.PortRange}, rule.Ports...)
+	if rule.AllPorts {
+		ranges = []string{"1-65535"}
+	}
+	var spans []ports.Span
+	for _, text := range ranges {
+		if parsed, err := ports.ParseRange(text); err == nil {
+			spans = append(spans, ports.Span{Protocol: ports.Protocol(rule.IPProtocol), Range: parsed})
+		}
+	}
+	return ports.NewSet(spans...)
 }
 
 func (p *pass) removeRules(ctx context.Context, rules []*compute.ForwardingRule) error {

@@ -10,6 +10,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
 	"time"
 
 	"github.com/lb-controller/lb-controller/pkg/capabilities"
@@ -26,7 +27,9 @@ type Provider struct {
 	Public, Internal string
 	// Passthrough is the kind of plan that the driver carries out.
 	Passthrough bool
-	Converge    func(context.Context, Goal) ([]providers.Address, error)
+	// Probers are where probes come from, in a cloud that sends them to the Service's address.
+	Probers  map[capabilities.Family][]string
+	Converge func(context.Context, Goal) ([]providers.Address, error)
 }
 
 // Profile implements providers.Provider.
@@ -44,7 +47,14 @@ func (p Provider) Ensure(ctx context.Context, balancer providers.Balancer) (prov
 		return providers.Result{}, err
 	}
 	addresses, err := p.converge(ctx, goal)
-	return providers.Result{Addresses: addresses}, err
+	if err != nil {
+		return providers.Result{}, err
+	}
+	result := providers.Result{Addresses: addresses}
+	for _, family := range goal.Families() {
+		result.HealthCheckSources = append(result.HealthCheckSources, Map(p.Probers[family], netip.MustParsePrefix)...)
+	}
+	return result, nil
 }
 
 // Delete implements providers.Provider.

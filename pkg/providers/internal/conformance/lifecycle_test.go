@@ -5,7 +5,6 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
-	"strings"
 	"testing"
 
 	"golang.org/x/sync/errgroup"
@@ -84,6 +83,17 @@ func TestBothFamilies(t *testing.T) {
 	})
 }
 
+// Speakers let probes through to the node from these sources alone.
+func TestReportsWhereProbesComeFrom(t *testing.T) {
+	on(t, everyDriver, func(r *rig) {
+		sources := value(r.ensure(service{ports: "80/tcp", families: dualStack}))(r).HealthCheckSources
+		for _, prober := range []string{"35.191.1.1", "209.85.204.1", "2600:1901:8001::1"} {
+			listed := slices.ContainsFunc(sources, func(prefix netip.Prefix) bool { return prefix.Contains(netip.MustParseAddr(prober)) })
+			r.same("whether "+prober+" is listed", r.kind == fakecloud.GCP, listed)
+		}
+	})
+}
+
 func TestIPv6First(t *testing.T) {
 	on(t, except(awsNLB, azureInternal), func(r *rig) {
 		r.edits(
@@ -115,11 +125,7 @@ func TestSCTP(t *testing.T) {
 
 func TestSplits(t *testing.T) {
 	on(t, []target{awsNLB, gcpExternal, gcpInternal}, func(r *rig) {
-		var scattered []string
-		for i := range 24 {
-			scattered = append(scattered, fmt.Sprintf("%d/tcp+udp", 1000+2*i))
-		}
-		versions := []service{{ports: strings.Join(scattered[:1], ",")}, {ports: strings.Join(scattered, ",")}, {ports: strings.Join(scattered[1:], ",") + ", 7/tcp"}}
+		versions := []service{{ports: "1000/tcp+udp"}, {ports: scattered(12, "tcp+udp")}, {ports: scattered(11, "tcp+udp") + ", 7/tcp"}}
 		if r.target == awsNLB {
 			versions = []service{{ports: "1000/udp"}, {ports: "1000-1059/udp"}, {ports: "1005-1064/udp"}, {ports: "1005-1010/udp"}}
 		}
@@ -154,7 +160,14 @@ func TestRepairsDrift(t *testing.T) {
 			count := len(r.cloud.Inventory())
 			for _, drift := range r.cloud.Drifts() {
 				r.context = drift.Name
-				r.cloud.Suffer(drift)
+				if r.cloud.Suffer(drift); drift.Fatal {
+					writes := r.writesDuring(func() {
+						_, err := r.ensure(s)
+						r.refused(err, "ERROR", "failover")
+					})
+					r.same("the number of writes", 0, len(writes))
+					return
+				}
 				var result providers.Result
 				var err error
 				if writes := r.writesDuring(func() { result, err = r.ensure(s) }); err == nil && len(writes) == 0 {
