@@ -156,3 +156,16 @@ func TestPickIsFreeInBothFamilies(t *testing.T) {
 	f.gets(claim("n/four", "auto->80/tcp", key("k")), "192.0.2.1 80=20000")
 	f.gets(claim("n/four", "auto->80/tcp", key("k"), preferDualStack), "192.0.2.1 80=20000")
 }
+
+func TestPortReservedLaterStaysWithItsHolder(t *testing.T) {
+	p := pool("p", "192.0.2.1")
+	f := with(t, p)
+	mail := claim("n/mail", "25/tcp", key("k"))
+	f.gets(mail, "192.0.2.1")
+	strict := p
+	strict.ReservedPorts = mail.Ports
+	f.pools(strict)
+	f.refused(mail, allocator.PortReserved, "25/tcp", "pool p")
+	f.pools(p)
+	f.refused(claim("n/other", "25/tcp", key("k")), allocator.PortConflict, "n/mail")
+}
