@@ -56,7 +56,7 @@ func refused(t *testing.T, want, input, program string, args ...string) {
 func upgrade(t *testing.T, args ...string) {
 	t.Helper()
 	checkHealth(t) // while the logs of the old pods are still there
-	run(t, "helm", append([]string{"upgrade", "lb", chart, "-n", namespace, "--reuse-values"}, args...)...)
+	run(t, "helm", append([]string{"upgrade", "lb", chart, "-n", namespace, "--reset-then-reuse-values"}, args...)...)
 	awaitRollout(t)
 }
 

@@ -10,7 +10,7 @@ import (
 )
 
 func install(t *testing.T, _ outside) {
-	run(t, "helm", "install", "lb", chart, "-n", namespace, "--create-namespace",
+	run(t, "helm", "install", "lb", chart, "-n", namespace, "--create-namespace", "--wait", "--timeout", "2m",
 		"--set", "addresses={192.0.2.100-192.0.2.120,2001:db8:1::100-2001:db8:1::120}")
 	apply(t, "voip.yaml")
 	awaitRollout(t)
