@@ -72,7 +72,7 @@ func newAgent(
 
 		nodes: newNodes(options.Node), balancers: map[string]*balancer{}, queue: newQueue(), join: join{joining: true},
 		claims: map[netip.Addr]layer2.Claim{}, routeClaims: map[netip.Addr]routeClaim{}, held: map[netip.Addr]bool{},
-		routesStarting: true, roles: newRoles(),
+		routesStarting: true, roles: newRoles(), report: report{stale: true},
 	}
 }
 

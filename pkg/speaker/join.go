@@ -70,7 +70,10 @@ func (a *agent) finishJoining() {
 	if !j.joining {
 		return
 	}
-	published := a.asMember().equal(a.nodes.members[a.options.Node])
+	// The others stop calling this node unreachable once it is ready. A report from its
+	// time apart must be gone by then, or the controller would give it their pins.
+	idle, failed := a.writer.idle()
+	published := idle && !failed && !a.report.stale && a.asMember().equal(a.nodes.members[a.options.Node])
 	if !published && (!j.started || time.Now().Before(j.deadline)) {
 		if j.started {
 			a.wakeAt(j.deadline)
@@ -99,7 +102,7 @@ func (a *agent) rejoin(ctx context.Context) {
 	a.responder.Pause(true)
 	// The old connection may be deep in back-off, and may still hold a report from the time apart.
 	a.client.Reconnect()
-	a.report.notBefore = time.Time{}
+	a.report.stale, a.report.notBefore = true, time.Time{}
 	j, pinned := &a.join, a.pinnedHere()
 	j.joining, j.deadline, j.confirmation = true, time.Now().Add(rejoinPatience), make(chan []*v1beta1.LoadBalancer, 1)
 	go func(confirmation chan<- []*v1beta1.LoadBalancer) {

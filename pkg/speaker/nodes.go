@@ -148,7 +148,7 @@ func (a *agent) readSpeakers() {
 	for key, change := range a.feeds.speakers.Drain() {
 		if change.Deleted {
 			n.unlisted[key.Name] = true
-			a.report.lost = a.report.lost || key.Name == n.self
+			a.report.stale = a.report.stale || key.Name == n.self
 			continue
 		}
 		delete(n.unlisted, key.Name)

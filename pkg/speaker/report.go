@@ -33,8 +33,8 @@ type report struct {
 	facts       v1beta1.SpeakerStatus
 	progress    map[string]v1beta1.Progress
 	unreachable []string
-	// lost is set when the Speaker object has been deleted.
-	lost bool
+	// stale is set when the Speaker object may not be as written.
+	stale bool
 	// defend is set when a node has dropped out while this one has pins. That node may be
 	// only cut off, and would get them if it alone called the other unreachable.
 	defend    bool
@@ -71,7 +71,7 @@ func (a *agent) sendReport() {
 
 	// A death alone is no cause to write: every node would. Whoever takes over says it then.
 	accusationsDue := !isSubset(r.unreachable, unreachable) || r.defend && len(unreachable) > len(r.unreachable)
-	if r.defend = false; !failed && !r.lost && !accusationsDue && reflect.DeepEqual(status, r.facts) && !a.progressIsDue(owed) {
+	if r.defend = false; !failed && !r.stale && !accusationsDue && reflect.DeepEqual(status, r.facts) && !a.progressIsDue(owed) {
 		return
 	}
 	*r = report{facts: status, progress: nextProgress(r.progress, owed), unreachable: unreachable}
