@@ -15,7 +15,7 @@ type metrics struct {
 
 func newMetrics(registerer prometheus.Registerer) metrics {
 	factory := promauto.With(registerer)
-	return metrics{
+	m := metrics{
 		syncSeconds: factory.NewHistogram(prometheus.HistogramOpts{
 			Name:    "lb_controller_speaker_sync_duration_seconds",
 			Help:    "Time from taking up a batch of changes to having forwarded and announced it.",
@@ -42,4 +42,8 @@ func newMetrics(registerer prometheus.Registerer) metrics {
 			Help: "Failed writes of this node's speaker or lease object.",
 		}, []string{"object"}),
 	}
+	// A series that first appears with its first error hides that error from rate().
+	m.writeErrors.WithLabelValues("speaker")
+	m.writeErrors.WithLabelValues("lease")
+	return m
 }

@@ -20,7 +20,7 @@ type metrics struct {
 
 func newMetrics(registerer prometheus.Registerer) metrics {
 	factory := promauto.With(registerer)
-	return metrics{
+	m := metrics{
 		answers: factory.NewCounterVec(prometheus.CounterOpts{
 			Name: "lb_controller_layer2_answers_total",
 			Help: "ARP requests and neighbour solicitations answered.",
@@ -38,4 +38,12 @@ func newMetrics(registerer prometheus.Registerer) metrics {
 			Help: "Packets in which another host claimed an address that this node holds.",
 		}),
 	}
+	for _, protocol := range []string{"arp", "ndp"} {
+		m.answers.WithLabelValues(protocol)
+		m.announcements.WithLabelValues(protocol)
+		for _, why := range []string{dropMalformed, dropNotOurs, dropOtherInterface, dropSendFailed} {
+			m.dropped.WithLabelValues(protocol, why)
+		}
+	}
+	return m
 }

@@ -91,6 +91,8 @@ func Listen(options Options) (*Monitor, error) {
 		Name: "lb_controller_gossip_dropped_packets_total",
 		Help: "Gossip packets dropped: unauthenticated (wrong key, or malformed) or send_failed.",
 	}, []string{"reason"})}
+	w.dropped.WithLabelValues("unauthenticated")
+	w.dropped.WithLabelValues("send_failed")
 	return &Monitor{
 		options: options, kick: make(chan struct{}, 1), wire: w,
 		detector: newDetector(options.Node, options.FailoverTime, options.RestartHold, uint64(time.Now().UnixNano()), w),
