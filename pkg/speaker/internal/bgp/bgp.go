@@ -72,7 +72,6 @@ type Update struct {
 type Speaker struct {
 	options Options
 	bfd     *bfd.Server
-	servers serverPool
 	wake    kube.Wake
 	added   kube.Wake
 

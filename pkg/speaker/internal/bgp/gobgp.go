@@ -7,7 +7,6 @@ import (
 	"math"
 	"net/netip"
 	"slices"
-	"sync"
 	"time"
 
 	api "github.com/osrg/gobgp/v3/api"
@@ -21,59 +20,28 @@ var (
 	ipv6Unicast = &api.Family{Afi: api.Family_AFI_IP6, Safi: api.Family_SAFI_UNICAST}
 )
 
-// globals guards GoBGP's package variables, which each server writes when it starts.
-var globals sync.RWMutex
-
 // server is a GoBGP server with one neighbour at most.
 type server struct {
 	*gobgp.BgpServer
 	events   *events
+	pauses   pauses
 	localASN uint32
 	internal bool
 	// remote is the neighbour's address, while there is one.
 	remote netip.Addr
 }
 
-// serverPool keeps stopped servers for reuse, since GoBGP has no way to end a server's goroutine.
-type serverPool struct {
-	mu   sync.Mutex
-	idle []*server
-}
-
-func (p *serverPool) get() *server {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if last := len(p.idle) - 1; last >= 0 {
-		s := p.idle[last]
-		p.idle = p.idle[:last]
-		return s
-	}
-	s := &server{events: &events{}}
-	s.BgpServer = gobgp.NewBgpServer(gobgp.LoggerOption(s.events))
-	go s.Serve()
-	return s
-}
-
-func (p *serverPool) put(s *server) {
-	s.stop()
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.idle = append(p.idle, s)
-}
-
 // start leaves the server with no routes and no neighbour.
 func (s *server) start(n neighbor, routerID netip.Addr) error {
 	s.stop()
-	globals.Lock()
-	defer globals.Unlock()
 	ctx := context.Background()
 	s.localASN, s.internal = n.localASN, n.localASN == n.peerASN
 	const noListener = -1 // 0 would mean 179.
-	err := s.StartBgp(ctx, &api.StartBgpRequest{Global: &api.Global{
+	request := &api.StartBgpRequest{Global: &api.Global{
 		Asn: n.localASN, RouterId: routerID.String(), ListenPort: noListener,
 		Families: []uint32{0, 1}, // IPv4 and IPv6 unicast.
-	}})
-	if err != nil {
+	}}
+	if err := servers.alone(s, func() error { return s.StartBgp(ctx, request) }); err != nil {
 		return err
 	}
 	// A route from the router could otherwise beat ours, and so withdraw it. Our own pass the same policy.
@@ -93,8 +61,6 @@ func (s *server) start(n neighbor, routerID netip.Addr) error {
 
 func (s *server) stop() {
 	s.disconnect()
-	globals.RLock()
-	defer globals.RUnlock()
 	// Both fail only on a server that is stopped already.
 	_ = s.DeletePath(context.Background(), &api.DeletePathRequest{})
 	_ = s.StopBgp(context.Background(), &api.StopBgpRequest{})
@@ -149,8 +115,6 @@ func (s *server) disconnect() {
 	if !s.remote.IsValid() {
 		return
 	}
-	globals.RLock()
-	defer globals.RUnlock()
 	_ = s.DeletePeer(context.Background(), &api.DeletePeerRequest{Address: s.remote.String()}) // It fails only if there is none.
 	s.remote = netip.Addr{}
 }
@@ -212,8 +176,6 @@ func (s *server) send(prefix netip.Prefix, nextHop netip.Addr, a *Attributes) er
 }
 
 func (s *server) change(route *api.Path) error {
-	globals.RLock()
-	defer globals.RUnlock()
 	if route.IsWithdraw {
 		// By its path, since deleting by UUID walks the whole table.
 		return s.DeletePath(context.Background(), &api.DeletePathRequest{Path: route})

@@ -50,13 +50,13 @@ func newWorker(s *session) *worker {
 	return &worker{
 		session: s,
 		log:     s.speaker.options.Log.With("peer", s.name),
-		server:  s.speaker.servers.get(),
+		server:  servers.get(),
 		routes:  Routes{},
 	}
 }
 
 func (w *worker) run(ctx context.Context) {
-	defer w.session.speaker.servers.put(w.server)
+	defer servers.put(w.server)
 	defer time.AfterFunc(startLimit, w.session.setStarted).Stop()
 	timer := time.NewTimer(0)
 	defer timer.Stop()
