@@ -98,6 +98,7 @@ func TestPassthroughCloud(t *testing.T) {
 	c := startOnCloud(t, fakecloud.GCP)
 	c.applyService("sip", `lb-controller.dev/ports: 16384-32767/udp`, sipPorts)
 	c.applyService("inside", `lb-controller.dev/ports: 16384-32767/udp, lb-controller.dev/internal: "true"`, sipPorts)
+	c.applyService("whole", `lb-controller.dev/ports: all`, `{port: 1}`)
 	c.applyService("diameter", ``, `{port: 3868, protocol: SCTP}`)
 
 	t.Log("Split: three forwarding rules on one address, which nodes see in the packet.")
@@ -115,8 +116,11 @@ func TestPassthroughCloud(t *testing.T) {
 	c.reaches(inside, lab.UDP, 20000, "inside-0", 20000)
 	c.closed(inside, lab.TCP, 22, 20000)
 
+	t.Log("On a whole address, the health check's port is the node's for the cloud, and the pod's for clients.")
+	c.reaches(c.WaitReady("whole")[0].String(), lab.TCP, 10256, "whole-0", 10256)
+
 	c.WaitCondition("diameter", "Accepted", false, "ProtocolNotSupported", "3868/sctp")
-	c.deleteAndCheck("sip", "inside", "diameter")
+	c.deleteAndCheck("sip", "inside", "whole", "diameter")
 }
 
 func TestCloudErrorsAndRestart(t *testing.T) {
