@@ -48,7 +48,7 @@ func await[T any](ctx context.Context, action string, poller *runtime.Poller[T],
 		if poller.Done() {
 			return true, nil
 		}
-		_, err := poller.Poll(ctx)
+		_, err := poller.Poll(ctx) //nolint:bodyclose // The SDK has read and closed it.
 		return poller.Done(), explain(action, err)
 	})
 	if err != nil {

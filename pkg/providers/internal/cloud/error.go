@@ -31,7 +31,7 @@ var cures = map[Cause]string{
 	Denied:      "Check the credentials, and grant them the permissions listed in docs/clouds.md",
 	Quota:       "Raise that quota, or ask for fewer ports or source ranges",
 	Throttled:   "The cloud is throttling requests, and this will be retried. If it lasts, raise the API's rate quota",
-	Unavailable: "This will be retried. If it lasts, check the cloud's status and the route to its API",
+	Unavailable: "This will be retried. If it lasts, check the cloud's status, the route to its API, and that credentials can be fetched",
 	Missing:     "Check that all that the cloud config names exists",
 	Taken:       "If the one that exists is not this Service's, remove it; if it is, restore its tags or description",
 	Busy:        "The cloud has not finished an earlier change, and this will be retried",
