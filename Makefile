@@ -18,6 +18,10 @@ AS_ROOT = $(if $(filter 0,$(shell id -u)),,sudo )env 'PATH=$(PATH)' 'XDG_CACHE_H
 GO_TEST = go test -vet=off -count=1 -timeout=20m -exec "$(AS_ROOT)" $(TESTFLAGS)
 
 UNIT_PACKAGES ?= $(shell go list ./... | grep -v /e2e/)
+# The cloud SDKs take minutes to compile again for the race detector, and the drivers start no
+# goroutines. So these run without it, unless SDK_PACKAGES= is given.
+SDK_PACKAGES ?= $(shell go list -test -f '{{.ImportPath}} {{.Deps}}' $(UNIT_PACKAGES) | \
+	awk '/aws-sdk-go-v2.service|google.golang.org.api.compute|armnetwork/ { sub(/(_test|.test)$$/, "", $$1); print $$1 }' | sort -u)
 LAB_PACKAGES ?= $(shell go list ./e2e/... | grep -v /e2e/kind)
 
 .PHONY: build test demo setup generate generate-api check-generated lint vet unit lab lab-commands clean help
@@ -55,7 +59,12 @@ vet: ## Run go vet alone
 	go vet ./...
 
 unit: setup ## Run the unit tests with the race detector
-	CGO_ENABLED=1 $(GO_TEST) -race $(UNIT_PACKAGES)
+	$(call run-unit,$(shell go list $(UNIT_PACKAGES)),$(SDK_PACKAGES))
+
+define run-unit
+$(if $(filter-out $2,$1),CGO_ENABLED=1 $(GO_TEST) -race $(filter-out $2,$1))
+$(if $2,$(GO_TEST) $2)
+endef
 
 lab: setup lab-commands ## Run the lab scenarios; narrow with LAB_PACKAGES=./e2e/basics TESTFLAGS='-v -run Range'
 	$(GO_TEST) -p 1 $(LAB_PACKAGES)
