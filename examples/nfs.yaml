@@ -40,6 +40,7 @@ spec:
             - |
               apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends nfs-ganesha nfs-ganesha-vfs netbase
               mkdir -p share /run/ganesha
+              ln -sf /proc/mounts /etc/mtab
               cat >ganesha.conf <<END
               NFS_CORE_PARAM { Protocols = 3; }
               EXPORT { Export_Id = 1; Path = /srv/share; Protocols = 3; Access_Type = RO; FSAL { Name = VFS; } }
