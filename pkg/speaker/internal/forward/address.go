@@ -114,9 +114,11 @@ func (h *holdings) claimIdentities(p *plan, f *front) {
 func (h *holdings) render() []ruleset.Element {
 	var elements []ruleset.Element
 	seen := map[ruleset.Element]bool{}
-	emit := func(e ruleset.Element) {
-		if !seen[e] {
-			seen[e], elements = true, append(elements, e)
+	emit := func(more ...ruleset.Element) {
+		for _, e := range more {
+			if !seen[e] {
+				seen[e], elements = true, append(elements, e)
+			}
 		}
 	}
 	if h.isFront {
@@ -152,13 +154,13 @@ func (h *holdings) inFamily(set *netipx.IPSet) []netipx.IPRange {
 	return slices.DeleteFunc(set.Ranges(), func(r netipx.IPRange) bool { return r.From().Is6() != h.addr.Is6() })
 }
 
-func (h *holdings) renderListener(c *claim, emit func(ruleset.Element)) {
+func (h *holdings) renderListener(c *claim, emit func(...ruleset.Element)) {
 	r := c.route
 	if c.front.proxied {
 		emit(ruleset.Proxied(h.addr, c.Protocol, c.First))
 		return
 	}
-	emit(ruleset.Listener(h.addr, c.Match, r.group.id))
+	emit(ruleset.Listener(h.addr, c.Match, r.group.id)...)
 	if c.front.kind == poolFront && r.group.id&ruleset.Direct != 0 {
 		emit(ruleset.Stateless(h.addr))
 	}
@@ -183,9 +185,9 @@ func (h *holdings) renderListener(c *claim, emit func(ruleset.Element)) {
 	restrict(r.group)
 }
 
-func (h *holdings) renderIdentity(c *claim, emit func(ruleset.Element)) {
+func (h *holdings) renderIdentity(c *claim, emit func(...ruleset.Element)) {
 	id := c.route.group.id
-	emit(ruleset.Identity(h.addr, c.Match, id))
+	emit(ruleset.Identity(h.addr, c.Match, id)...)
 	emit(ruleset.SourceAddress(h.addr, id, c.front.addr))
 	if h.namespace != "" {
 		emit(ruleset.Identified(h.addr))

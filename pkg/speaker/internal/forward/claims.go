@@ -26,6 +26,8 @@ type claims struct {
 	// onePort and ranges are sorted. A single port may lie inside a range, and then comes first.
 	onePort, ranges []claim
 	whole           *claim
+	// ranged are the protocols that have their foremost range.
+	ranged []uint8
 }
 
 // search finds the first claim that does not end below a port.
@@ -68,6 +70,11 @@ func (cs *claims) add(c claim) {
 				part.Range, part.outside = ports.Range{First: uint16(next), Last: c.Last}, c.outside+(uint16(next)-c.First)
 				if i < len(cs.ranges) && cs.ranges[i].Protocol == c.Protocol {
 					part.Last = min(part.Last, cs.ranges[i].First-1)
+				}
+				// The oldest, so that no newcomer moves it from one map to another.
+				part.Foremost = !slices.Contains(cs.ranged, c.Protocol) && !c.dormant
+				if part.Foremost {
+					cs.ranged = append(cs.ranged, c.Protocol)
 				}
 				cs.ranges = slices.Insert(cs.ranges, i, part)
 			}

@@ -151,8 +151,8 @@ func TestAnotherTableThatDropsIsReported(t *testing.T) {
 			r.entry.Run(t, "nft", "add table inet firewall { chain through { type filter hook forward priority 10; "+c.chain+" }; }")
 			if c.needsProof {
 				check(func() {
-					for range lostBeforeBlocked {
-						_, _ = r.client(0, 1).try("udp", vip.at(0, 20000), silence/10)
+					for n := range lostBeforeBlocked {
+						_, _ = r.client(0, n+2).try("udp", vip.at(0, 20000), silence/10)
 					}
 				})
 			}

@@ -177,7 +177,7 @@ func TestTamperingIsUndone(t *testing.T) {
 	for _, command := range []string{
 		"flush ruleset",
 		"flush table %s lb-controller",
-		"flush map %s lb-controller listener-ranges",
+		"flush map %s lb-controller listener-spans",
 		"add table %s lb-controller { flags dormant; }",
 		"delete table %[1]s lb-controller; add table %[1]s lb-controller; add set %[1]s lb-controller members { type mark; }",
 		"add chain %[1]s lb-controller old { type filter hook forward priority 0; policy drop; }; flush map %[1]s lb-controller defaults",

@@ -89,7 +89,7 @@ func (p planner) shares(l listener, all []backend, flags ruleset.Group) []share 
 	}
 	owners := map[int]backend{}
 	for _, b := range s.backends {
-		if ordinal, ok := b.Ordinal(); ok && ordinal <= (l.Len()-1)/width && !owners[ordinal].Ready {
+		if ordinal, ok := b.Ordinal(); ok && ordinal < l.Len()/width && !owners[ordinal].Ready {
 			owners[ordinal] = b
 		}
 	}
@@ -97,7 +97,7 @@ func (p planner) shares(l listener, all []backend, flags ruleset.Group) []share 
 	for ordinal, owner := range owners {
 		first := int(l.First) + ordinal*width
 		out = append(out, share{
-			listener: l.part(ports.Range{First: uint16(first), Last: uint16(min(first+width-1, int(l.Last)))}),
+			listener: l.part(ports.Range{First: uint16(first), Last: uint16(first + width - 1)}),
 			name:     s.name + " slice " + strconv.Itoa(ordinal), flags: flags&ruleset.Direct | ruleset.Sliced,
 			backends: []backend{owner}, siblings: all,
 		})
@@ -261,6 +261,7 @@ func (g *group) renderTargets(emit func(ruleset.Element)) {
 				}
 				continue
 			}
+			emit(ruleset.Target(g.front, g.id, l.Protocol, port, common))
 			for _, b := range g.backends {
 				emit(ruleset.PodTarget(g.id, b.IP, l.Protocol, port, b.portFor(l, port)))
 			}

@@ -18,6 +18,8 @@ type model struct {
 	addresses map[netip.Addr]*address
 	numbers   numbers
 	self      []ruleset.Element
+	// shared counts the addresses that need each of the elements that several may.
+	shared map[ruleset.Element]int
 	// onNode and conflicted name the plans that use this node's addresses, and those that the host is in the way of.
 	onNode, conflicted map[string]bool
 	sockets            []HostPort
@@ -31,7 +33,7 @@ type model struct {
 func newModel(node string) *model {
 	return &model{
 		facts: facts{name: node, nodes: map[string]*cluster.Node{}, pods: map[string]*Pod{}, podsAt: map[netip.Addr][]*Pod{}},
-		plans: map[string]*plan{}, addresses: map[netip.Addr]*address{}, numbers: numbers{},
+		plans: map[string]*plan{}, addresses: map[netip.Addr]*address{}, numbers: numbers{}, shared: map[ruleset.Element]int{},
 		onNode: map[string]bool{}, conflicted: map[string]bool{},
 		services: map[string]*Service{}, touched: map[netip.Addr]bool{}, hostsChanged: map[netip.Addr]bool{}, nodesChanged: true,
 	}
@@ -140,24 +142,38 @@ func (m *model) replan(name string) {
 // delta counts how often each element is to be added, less how often removed. A nil delta counts nothing.
 type delta map[ruleset.Element]int
 
-func (d delta) count(elements func(func(ruleset.Element)), step int) {
+func (d delta) add(e ruleset.Element, step int) {
 	if d == nil {
 		return
 	}
-	elements(func(e ruleset.Element) {
-		if d[e] += step; d[e] == 0 {
-			delete(d, e)
-		}
-	})
+	if d[e] += step; d[e] == 0 {
+		delete(d, e)
+	}
 }
 
-func (d delta) replace(old *[]ruleset.Element, next []ruleset.Element) {
-	for step, list := range map[int][]ruleset.Element{-1: *old, 1: next} {
-		d.count(func(emit func(ruleset.Element)) {
-			for _, e := range list {
-				emit(e)
-			}
-		}, step)
+func (d delta) addPlan(p *plan, step int) {
+	if d != nil {
+		p.render(func(e ruleset.Element) { d.add(e, step) })
+	}
+}
+
+// replace swaps a list of elements for another.
+func (m *model) replace(old *[]ruleset.Element, next []ruleset.Element, d delta) {
+	for _, e := range next {
+		if e.Shared() {
+			m.shared[e]++
+		}
+		if m.shared[e] <= 1 {
+			d.add(e, 1)
+		}
+	}
+	for _, e := range *old {
+		if m.shared[e] > 1 {
+			m.shared[e]--
+			continue
+		}
+		delete(m.shared, e)
+		d.add(e, -1)
 	}
 	*old = next
 }
@@ -195,7 +211,7 @@ func (m *model) settleNodes(d delta) (insideChanged bool) {
 	}
 	insideChanged = m.inside == nil || !m.inside.Equal(inside)
 	m.hosts, m.inside, m.nodesChanged = hosts, inside, false
-	d.replace(&m.self, m.selfElements())
+	m.replace(&m.self, m.selfElements(), d)
 	return insideChanged
 }
 
@@ -254,7 +270,7 @@ func (m *model) settleService(name string, service *Service, d delta, suspects m
 	delete(m.conflicted, name)
 	before := len(d)
 	if old != nil {
-		d.count(old.render, -1)
+		d.addPlan(old, -1)
 		for addr := range old.addresses {
 			a := m.addresses[addr]
 			if i, found := slices.BinarySearchFunc(a.plans, old, compareAge); found {
@@ -266,7 +282,7 @@ func (m *model) settleService(name string, service *Service, d delta, suspects m
 	if next == nil {
 		return
 	}
-	d.count(next.render, 1)
+	d.addPlan(next, 1)
 	m.plans[name] = next
 	if next.usesNode() {
 		m.onNode[name] = true
@@ -298,7 +314,7 @@ func (m *model) address(addr netip.Addr) *address {
 func (m *model) settleAddress(addr netip.Addr, d delta, suspects map[netip.Addr]bool) {
 	a := m.address(addr)
 	before, hadClaims := len(d), len(a.plans) > 0 || len(a.elements) > 1
-	d.replace(&a.elements, m.holdingsOf(addr, a.plans).render())
+	m.replace(&a.elements, m.holdingsOf(addr, a.plans).render(), d)
 	// A Pod that no Service names has one element, and no flow of ours.
 	if len(d) != before && hadClaims {
 		suspects[addr] = true
@@ -324,8 +340,13 @@ func (m *model) elements(yield func(ruleset.Element) bool) {
 	}
 	for _, a := range m.addresses {
 		for _, e := range a.elements {
-			emit(e)
+			if !e.Shared() {
+				emit(e)
+			}
 		}
+	}
+	for e := range m.shared {
+		emit(e)
 	}
 	for _, e := range m.self {
 		emit(e)

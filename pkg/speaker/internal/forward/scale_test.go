@@ -1,7 +1,9 @@
 package forward
 
 import (
+	"errors"
 	"fmt"
+	"net"
 	"net/netip"
 	"runtime"
 	"testing"
@@ -91,6 +93,20 @@ func BenchmarkFullLoad(b *testing.B) {
 	}
 }
 
+func BenchmarkDeleteAll(b *testing.B) {
+	eachSize(b, func(b *testing.B, r *rig, services int, mode v1beta1.Forwarding) {
+		for b.Loop() {
+			b.StopTimer()
+			r.load(services, mode, 1)
+			b.StartTimer()
+			for n := range services {
+				r.agents[0].DeleteService(fmt.Sprint("app.s", n))
+			}
+			must(b, r.agents[0].Apply())
+		}
+	})
+}
+
 func BenchmarkRestart(b *testing.B) {
 	eachSize(b, func(b *testing.B, r *rig, services int, mode v1beta1.Forwarding) {
 		r.load(services, mode, 1)
@@ -102,17 +118,27 @@ func BenchmarkRestart(b *testing.B) {
 }
 
 // BenchmarkRoundTrip sends a datagram to a pod on the entry node and one back, from one thread.
-// The kernel carries each the whole way before the call returns.
+// The kernel carries each the whole way before the call returns. The sockets block, so that the
+// Go runtime is not woken for each.
 func BenchmarkRoundTrip(b *testing.B) {
 	roundTrips := func(b *testing.B, r *rig) {
-		atClient := r.outside.from(0, 4000).connect(b, "udp", vip.at(0, 20000))
-		atPod := r.pods["a1"].from(0, 20000).connect(b, "udp", r.outside.addrs.at(0, 4000))
+		descriptor := func(conn net.Conn) int {
+			file, err := conn.(*net.UDPConn).File()
+			must(b, err)
+			defer file.Close()
+			fd, err := unix.Dup(int(file.Fd()))
+			must(b, errors.Join(err, conn.Close()))
+			b.Cleanup(func() { unix.Close(fd) })
+			return fd
+		}
+		atClient := descriptor(r.outside.from(0, 4000).connect(b, "udp", vip.at(0, 20000)))
+		atPod := descriptor(r.pods["a1"].from(0, 20000).connect(b, "udp", r.outside.addrs.at(0, 4000)))
 		buffer := make([]byte, 172)
 		measure(b, func() {
-			_, _ = atClient.Write(buffer)
-			_, _ = atPod.Read(buffer)
-			_, _ = atPod.Write(buffer)
-			_, _ = atClient.Read(buffer)
+			_, _ = unix.Write(atClient, buffer)
+			_, _ = unix.Read(atPod, buffer)
+			_, _ = unix.Write(atPod, buffer)
+			_, _ = unix.Read(atClient, buffer)
 		})
 	}
 	b.Run("bare-dnat", func(b *testing.B) {

@@ -2,17 +2,32 @@ package ruleset
 
 import (
 	"slices"
+	"time"
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
 	"golang.org/x/sys/unix"
 )
 
+// recentFor is how long direct goes by its verdict on a client and a port, which spares most
+// packets most lookups. Nothing rests on it: the long way comes to the same.
+const recentFor = time.Second
+
+// recent is the key of such a verdict.
+func recent(client field, served side) []field {
+	return []field{client, served.addr, served.protocol, served.port}
+}
+
+// noteRecent leaves out ICMP, whose errors must take their own way.
+func (p *program) noteRecent(s set, client field, served side) clause {
+	return append(l4protocol.isNot(p.icmp()), s.change(unix.NFT_DYNSET_OP_ADD, recentFor, currentGroup, recent(client, served)...)...)
+}
+
 // directRules serves listeners without conntrack: the entry node rewrites the destination, and
 // the pod's node the source.
 func (p *program) directRules() {
 	p.hook("direct-prerouting", nftables.ChainTypeFilter, nftables.ChainHookPrerouting, beforeConntrack).
-		rule(stateless.has(p.destination.addr), jump(p.directTo())).
+		rule(stateless.has(p.destination.addr), goTo(p.directTo())).
 		rule(stateless.has(p.source.addr), goTo(p.directFrom()))
 	output := p.hook("direct-output", nftables.ChainTypeFilter, nftables.ChainHookOutput, beforeConntrack)
 	output.rule(l4protocol.is(p.icmp()), goTo(p.forErrors("errors-for-client", p.untrackErrorForClient)))
@@ -23,6 +38,8 @@ func (p *program) directRules() {
 // directTo takes packets for a direct Service's address, or for one of its pods on this node.
 func (p *program) directTo() *chain {
 	return p.chain("direct-to", func(c *chain) {
+		c.rule(currentGroup.becomes(recentIn.at(recent(p.source.addr, p.destination)...)), goTo(p.directAgain()))
+		c.rule(recentOut.has(recent(p.source.addr, p.destination)...), notrack, accept)
 		c.rule(l4protocol.is(p.icmp()), jump(p.forErrors("errors-for-pod", p.deliverError)))
 		if p.family == ipv6 {
 			const neighborSolicitation = 135
@@ -45,9 +62,27 @@ func (p *program) directIn() *chain {
 		c.rule(groupIsNot(Direct), forgetGroup, accept)
 		dropUnlessAllowed(c, p.destination.addr, p.source.addr)
 		c.rule(defaults.lacks(currentGroup), forgetGroup, accept)
+		c.rule(p.noteRecent(recentIn, p.source.addr, p.destination))
+		c.rule(count(directEntered), jump(p.pickAndRemember()))
+		c.rule(goTo(p.directDeliver()))
+	})
+}
+
+// directAgain takes a packet like one that directIn has just admitted.
+func (p *program) directAgain() *chain {
+	pod := p.destination.addr
+	return p.chain("direct-again", func(c *chain) {
+		c.rule(pod.becomes(clients.at(currentGroup, p.source.addr)), members.has(currentGroup, pod), goTo(p.directDeliver()))
+		c.rule(defaults.lacks(currentGroup), drop)
 		c.rule(jump(p.pickAndRemember()))
+		c.rule(goTo(p.directDeliver()))
+	})
+}
+
+func (p *program) directDeliver() *chain {
+	return p.chain("direct-deliver", func(c *chain) {
 		c.rule(p.toPodPort("to-pod-port", p.destination))
-		c.rule(forgetGroup, count(directEntered), notrack, accept)
+		c.rule(forgetGroup, notrack, accept)
 	})
 }
 
@@ -55,6 +90,7 @@ func (p *program) directIn() *chain {
 // reverse path filter would drop them.
 func (p *program) directFrom() *chain {
 	return p.chain("direct-from", func(c *chain) {
+		c.rule(recentOut.has(recent(p.destination.addr, p.source)...), notrack, accept)
 		c.rule(l4protocol.is(p.icmp()), jump(p.forErrors("errors-for-client", p.untrackErrorForClient)))
 		leaveIfInside(c, p.destination.addr)
 		untrackIfDirect(c, p.find("find-identity-source", identityPorts, p.source))
@@ -62,16 +98,21 @@ func (p *program) directFrom() *chain {
 }
 
 func (p *program) directOut() *chain {
+	rewrite := p.chain("direct-rewrite", func(c *chain) {
+		p.toOutside(c, "to-outside-port", p.source)
+		c.rule(forgetGroup)
+	})
 	return p.chain("direct-out", func(c *chain) {
 		c.rule(meta(expr.MetaKeyIIF, 4).isNot(word(0)...), count(directLeft))
 		c.rule(l4protocol.is(p.icmp()), jump(p.forErrors("errors-out", p.sendError)))
 		c.rule(identified.lacks(p.source.addr), accept)
+		c.rule(currentGroup.becomes(recentOut.at(recent(p.destination.addr, p.source)...)), goTo(rewrite))
 		leaveIfInside(c, p.destination.addr)
 		c.rule(p.find("find-identity-source", identityPorts, p.source))
 		c.rule(groupIsNot(Direct), forgetGroup, accept)
 		p.rememberPeer(c)
-		c.rule(p.toOutside("to-outside", p.source))
-		c.rule(forgetGroup)
+		c.rule(p.noteRecent(recentOut, p.destination.addr, p.source))
+		c.rule(goTo(rewrite))
 	})
 }
 
@@ -171,7 +212,7 @@ func (p *program) sendError(q quote) *chain {
 		leaveIfInside(c, p.destination.addr)
 		c.rule(p.find("find-identity-quoted"+q.name, identityPorts, q.destination))
 		c.rule(groupIsNot(Direct), forgetGroup, accept)
-		c.rule(p.toOutside("to-outside-quoted"+q.name, q.destination))
+		p.toOutside(c, "to-outside-port-quoted"+q.name, q.destination)
 		c.rule(p.source.addr.becomes(q.destination.addr), forgetGroup, accept)
 	})
 }

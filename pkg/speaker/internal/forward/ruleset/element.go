@@ -19,7 +19,7 @@ type Element struct {
 	family family
 }
 
-// Width says which map holds a Match. A packet is looked up in them in this order.
+// Width says how much a Match takes. A packet meets the narrowest that covers it.
 type Width uint8
 
 // The widths.
@@ -34,6 +34,10 @@ type Match struct {
 	Width    Width
 	Protocol uint8
 	ports.Range
+	// Foremost may be set on one PortRange of each address and protocol. Changing an interval map costs
+	// the kernel time in proportion to its size, so such a range goes into hash maps that point to
+	// a span, which all addresses with the same ports share.
+	Foremost bool
 }
 
 // Covers reports whether a packet for that port matches.
@@ -51,7 +55,7 @@ func PoolAddress(addr netip.Addr) Element { return build(poolAddresses, addr).ad
 func Stateless(addr netip.Addr) Element { return build(stateless, addr).addr(addr).done() }
 
 // Listener leads traffic for addr to a group.
-func Listener(addr netip.Addr, m Match, g Group) Element { return match(listenerPorts, addr, m, g) }
+func Listener(addr netip.Addr, m Match, g Group) []Element { return match(listenerPorts, addr, m, g) }
 
 // Proxied is a listener of the cluster's own proxy. Until that has its rules, packets are dropped
 // rather than refused, so that clients try again.
@@ -107,7 +111,7 @@ func Target(front netip.Addr, g Group, protocol uint8, port, podPort uint16) Ele
 	return build(targets, front).number(uint32(g)).protocol(protocol).port(port).port(podPort).done()
 }
 
-// PodTarget changes a port for one pod.
+// PodTarget changes a port for one pod. It counts only where there is a Target too.
 func PodTarget(g Group, pod netip.Addr, protocol uint8, port, podPort uint16) Element {
 	return build(podTargets, pod).number(uint32(g)).addr(pod).protocol(protocol).port(port).port(podPort).done()
 }
@@ -116,7 +120,7 @@ func PodTarget(g Group, pod netip.Addr, protocol uint8, port, podPort uint16) El
 func Identified(pod netip.Addr) Element { return build(identified, pod).addr(pod).done() }
 
 // Identity says that some of a pod's ports stand behind a group's listeners.
-func Identity(pod netip.Addr, m Match, g Group) Element { return match(identityPorts, pod, m, g) }
+func Identity(pod netip.Addr, m Match, g Group) []Element { return match(identityPorts, pod, m, g) }
 
 // SourcePort is the outside number of a pod's port, where the two differ.
 func SourcePort(pod netip.Addr, protocol uint8, podPort, port uint16) Element {
@@ -146,17 +150,27 @@ func Self(addr netip.Addr) Element {
 
 func (f family) icmp() uint8 { return choose[uint8](f, unix.IPPROTO_ICMP, unix.IPPROTO_ICMPV6) }
 
-// match builds an element of one of three maps that follow each other, in the order of the widths.
-func match(first set, addr netip.Addr, m Match, g Group) Element {
-	b := build(first+set(m.Width), addr).addr(addr)
-	if m.Width != WholeAddress {
-		b = b.protocol(m.Protocol).port(m.First)
+// match builds the elements of a listener or an identity. first is the first of its maps.
+func match(first set, addr netip.Addr, m Match, g Group) []Element {
+	in := func(s set) builder { return build(first+s, addr).addr(addr) }
+	switch {
+	case m.Width == WholeAddress:
+		return []Element{in(wholeMap).number(uint32(g)).done()}
+	case m.Width == OnePort:
+		return []Element{in(portsMap).protocol(m.Protocol).port(m.First).number(uint32(g)).done()}
+	case !m.Foremost:
+		return []Element{in(rangesMap).protocol(m.Protocol).port(m.First).addr(addr).protocol(m.Protocol).port(m.Last).number(uint32(g)).done()}
 	}
-	if m.Width == PortRange {
-		b = b.addr(addr).protocol(m.Protocol).port(m.Last)
+	name := uint32(m.First)<<16 | uint32(m.Last)
+	return []Element{
+		in(spansMap).protocol(m.Protocol).number(name).done(),
+		in(spanGroupsMap).protocol(m.Protocol).number(uint32(g)).done(),
+		build(spans, addr).number(name).port(m.First).number(name).port(m.Last).done(),
 	}
-	return b.number(uint32(g)).done()
 }
+
+// Shared reports whether other addresses may need the same element.
+func (e Element) Shared() bool { return e.set == spans }
 
 // AsListener takes apart an Element that Listener made.
 func (e Element) AsListener() (netip.Addr, Match, bool) { return e.asMatch(listenerPorts) }
@@ -173,18 +187,23 @@ func (e Element) AsPoolAddress() (netip.Addr, bool) {
 }
 
 func (e Element) asMatch(first set) (netip.Addr, Match, bool) {
-	if e.set < first || e.set > first+set(WholeAddress) {
+	if e.set < first || e.set > first+spansMap {
 		return netip.Addr{}, Match{}, false
 	}
 	data, size := []byte(e.data), choose(e.family, 4, 16)
 	addr, _ := netip.AddrFromSlice(data[:size])
-	m := Match{Width: Width(e.set - first)}
-	if m.Width != WholeAddress {
-		m.Protocol, m.First = data[size], binary.BigEndian.Uint16(data[size+4:])
-		m.Last = m.First
+	if e.set == first+wholeMap {
+		return addr, Match{Width: WholeAddress}, true
 	}
-	if m.Width == PortRange {
-		m.Last = binary.BigEndian.Uint16(data[e.family.keySize(e.set)+size+4:])
+	m, after := Match{Width: PortRange, Protocol: data[size]}, data[size+4:]
+	switch e.set - first {
+	case portsMap:
+		m.Width, m.First, m.Last = OnePort, binary.BigEndian.Uint16(after), binary.BigEndian.Uint16(after)
+	case rangesMap:
+		m.First, m.Last = binary.BigEndian.Uint16(after), binary.BigEndian.Uint16(after[e.family.keySize(e.set):])
+	case spansMap:
+		name := binary.NativeEndian.Uint32(after)
+		m.First, m.Last = uint16(name>>16), uint16(name)
 	}
 	return addr, m, true
 }

@@ -63,8 +63,23 @@ type Change struct {
 
 // Apply makes a change. After an error it may or may not have been made: call Sync.
 func (k *Kernel) Apply(change Change) error {
-	k.queue(change)
-	if err := k.nft.Flush(); err != nil {
+	// An interval set's new elements show a moment later than the rest of their transaction, so the
+	// spans go ahead of what points to them.
+	var first, rest []Element
+	for _, e := range change.Add {
+		if e.Shared() {
+			first = append(first, e)
+		} else {
+			rest = append(rest, e)
+		}
+	}
+	k.eachSet(first, true, k.nft.SetAddElements)
+	err := k.nft.Flush()
+	if change.Add = rest; err == nil {
+		k.queue(change)
+		err = k.nft.Flush()
+	}
+	if err != nil {
 		return fmt.Errorf("changing nftables elements: %w", err)
 	}
 	return nil
@@ -160,6 +175,13 @@ func (k *Kernel) declare(p *program) (err error) {
 func (k *Kernel) queue(change Change) {
 	k.eachSet(change.Remove, false, k.nft.SetDeleteElements)
 	k.eachSet(change.Add, true, k.nft.SetAddElements)
+	// Only what is taken away, or a new restriction, can overturn a verdict.
+	if len(change.Remove) > 0 || change.Inside != nil || slices.ContainsFunc(change.Add, func(e Element) bool { return e.set == restricted }) {
+		for _, f := range k.families {
+			k.nft.FlushSet(f.set(recentIn))
+			k.nft.FlushSet(f.set(recentOut))
+		}
+	}
 	if change.Inside == nil {
 		return
 	}

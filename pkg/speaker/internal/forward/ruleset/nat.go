@@ -140,7 +140,7 @@ func (p *program) natIdentity() *chain {
 		c.rule(p.find("find-identity-source", identityPorts, p.source))
 		c.rule(noGroup, accept)
 		p.rememberPeer(c)
-		c.rule(p.toOutside("to-outside", p.source))
+		p.toOutside(c, "to-outside-port", p.source)
 		c.rule(forgetGroup)
 		p.bind(c, expr.NATTypeSourceNAT, p.source)
 	})

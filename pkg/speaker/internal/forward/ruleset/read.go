@@ -30,10 +30,10 @@ func nameIn(reply []byte, attribute uint16) string {
 	return unix.ByteSliceToString(nlsock.Attribute(reply[headerSize:], attribute))
 }
 
-// read passes on the elements in a family's table, but for the clients and the inside ranges.
+// read passes on the elements in a family's table, but for those that packets add and the inside ranges.
 func (k *Kernel) read(f family, each func(Element)) error {
 	for s := range setCount {
-		if s == clients || s == inside {
+		if layouts[s].learned > 0 || s == inside {
 			continue
 		}
 		query := appendName(request(f.table().Family, TableName), unix.NFTA_SET_ELEM_LIST_SET, layouts[s].name)

@@ -109,9 +109,11 @@ func (p *program) hook(name string, kind nftables.ChainType, hook *nftables.Chai
 // find looks a side up in the listeners or the identities, and sets the group, or 0.
 func (p *program) find(name string, first set, s side) clause {
 	return jump(p.chain(name, func(c *chain) {
-		c.rule(currentGroup.becomes((first+set(OnePort)).at(s.addr, s.protocol, s.port)), back)
-		c.rule(currentGroup.becomes((first+set(PortRange)).at(s.addr, s.protocol, s.port)), back)
-		c.rule(currentGroup.becomes((first + set(WholeAddress)).at(s.addr)), back)
+		c.rule(currentGroup.becomes((first+portsMap).at(s.addr, s.protocol, s.port)), back)
+		c.rule(currentGroup.becomes((first+spansMap).at(s.addr, s.protocol)), spans.has(currentGroup, s.port),
+			currentGroup.becomes((first+spanGroupsMap).at(s.addr, s.protocol)), back)
+		c.rule(currentGroup.becomes((first+rangesMap).at(s.addr, s.protocol, s.port)), back)
+		c.rule(currentGroup.becomes((first + wholeMap).at(s.addr)), back)
 		c.rule(forgetGroup)
 	}))
 }
@@ -163,18 +165,17 @@ func (p *program) pickAndRemember() *chain {
 
 // toPodPort changes a side's port to the pod's. The packet's destination must be the pod by now.
 func (p *program) toPodPort(name string, s side) clause {
-	return jump(p.chain(name, func(c *chain) {
-		s.setPort(c, targets.at(currentGroup, s.protocol, s.port))
+	return append(targets.has(currentGroup, s.protocol, s.port), jump(p.chain(name, func(c *chain) {
 		s.setPort(c, podTargets.at(currentGroup, p.destination.addr, s.protocol, s.port))
-	}))
+		s.setPort(c, targets.at(currentGroup, s.protocol, s.port))
+	}))...)
 }
 
-// toOutside changes a side from a pod's address and port to the Service's.
-func (p *program) toOutside(name string, s side) clause {
-	return jump(p.chain(name, func(c *chain) {
-		c.rule(jump(p.chain(name+"-port", func(c *chain) { s.setPort(c, sourcePorts.at(s.addr, s.protocol, s.port)) })))
-		c.rule(s.addr.becomes(sourceAddresses.at(s.addr, currentGroup)))
-	}))
+// toOutside adds the rules that change a side from a pod's address and port to the Service's.
+func (p *program) toOutside(c *chain, name string, s side) {
+	port := []field{s.addr, s.protocol, s.port}
+	c.rule(sourcePorts.has(port...), jump(p.chain(name, func(c *chain) { s.setPort(c, sourcePorts.at(port...)) })))
+	c.rule(s.addr.becomes(sourceAddresses.at(s.addr, currentGroup)))
 }
 
 // rememberPeer keeps whoever a pod speaks to with that pod.

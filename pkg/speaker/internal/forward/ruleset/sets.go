@@ -14,6 +14,8 @@ const (
 	listenerPorts
 	listenerRanges
 	listenerWhole
+	listenerSpans
+	listenerSpanGroups
 	proxied
 	probes
 	restricted
@@ -30,6 +32,11 @@ const (
 	identityPorts
 	identityRanges
 	identityWhole
+	identitySpans
+	identitySpanGroups
+	spans
+	recentIn
+	recentOut
 	sourcePorts
 	sourceAddresses
 	ownSlices
@@ -48,6 +55,7 @@ const (
 	protocol
 	port
 	group
+	span
 	bucket
 	ipFamily
 )
@@ -59,41 +67,63 @@ type layout struct {
 	key      []column
 	value    column
 	interval bool
+	// learned, for a map that packets fill, is the most entries that it takes.
+	learned uint32
 }
 
 var layouts = [setCount]layout{
-	addresses:       {name: "addresses", key: []column{address}},
-	poolAddresses:   {name: "pool-addresses", key: []column{address}},
-	stateless:       {name: "stateless", key: []column{address}},
-	listenerPorts:   {name: "listener-ports", key: []column{address, protocol, port}, value: group},
-	listenerRanges:  {name: "listener-ranges", key: []column{address, protocol, port}, value: group, interval: true},
-	listenerWhole:   {name: "listener-whole", key: []column{address}, value: group},
-	proxied:         {name: "proxied", key: []column{address, protocol, port}},
-	probes:          {name: "probes", key: []column{address, port, address}, interval: true},
-	restricted:      {name: "restricted", key: []column{address, group}},
-	allowed:         {name: "allowed", key: []column{address, group, address}, interval: true},
-	insideGroups:    {name: "inside-groups", key: []column{address, group}, value: group},
-	members:         {name: "members", key: []column{group, address}},
-	near:            {name: "near", key: []column{group, address}},
-	buckets:         {name: "buckets", key: []column{group, bucket}, value: address},
-	defaults:        {name: "defaults", key: []column{group}, value: address},
-	clients:         {name: "clients", key: []column{group, address}, value: address},
-	targets:         {name: "targets", key: []column{group, protocol, port}, value: port},
-	podTargets:      {name: "pod-targets", key: []column{group, address, protocol, port}, value: port},
-	identified:      {name: "identified", key: []column{address}},
-	identityPorts:   {name: "identity-ports", key: []column{address, protocol, port}, value: group},
-	identityRanges:  {name: "identity-ranges", key: []column{address, protocol, port}, value: group, interval: true},
-	identityWhole:   {name: "identity-whole", key: []column{address}, value: group},
-	sourcePorts:     {name: "source-ports", key: []column{address, protocol, port}, value: port},
-	sourceAddresses: {name: "source-addresses", key: []column{address, group}, value: address},
-	ownSlices:       {name: "slices", key: []column{address, address, port}, interval: true},
-	localPods:       {name: "local-pods", key: []column{address}},
-	inside:          {name: "inside", key: []column{address}, interval: true},
-	self:            {name: "own-address", key: []column{ipFamily}, value: address},
+	addresses:          {name: "addresses", key: []column{address}},
+	poolAddresses:      {name: "pool-addresses", key: []column{address}},
+	stateless:          {name: "stateless", key: []column{address}},
+	listenerPorts:      {name: "listener-ports", key: []column{address, protocol, port}, value: group},
+	listenerRanges:     {name: "listener-ranges", key: []column{address, protocol, port}, value: group, interval: true},
+	listenerWhole:      {name: "listener-whole", key: []column{address}, value: group},
+	listenerSpans:      {name: "listener-spans", key: []column{address, protocol}, value: span},
+	listenerSpanGroups: {name: "listener-span-groups", key: []column{address, protocol}, value: group},
+	proxied:            {name: "proxied", key: []column{address, protocol, port}},
+	probes:             {name: "probes", key: []column{address, port, address}, interval: true},
+	restricted:         {name: "restricted", key: []column{address, group}},
+	allowed:            {name: "allowed", key: []column{address, group, address}, interval: true},
+	insideGroups:       {name: "inside-groups", key: []column{address, group}, value: group},
+	members:            {name: "members", key: []column{group, address}},
+	near:               {name: "near", key: []column{group, address}},
+	buckets:            {name: "buckets", key: []column{group, bucket}, value: address},
+	defaults:           {name: "defaults", key: []column{group}, value: address},
+	clients:            {name: "clients", key: []column{group, address}, value: address, learned: maxClients},
+	targets:            {name: "targets", key: []column{group, protocol, port}, value: port},
+	podTargets:         {name: "pod-targets", key: []column{group, address, protocol, port}, value: port},
+	identified:         {name: "identified", key: []column{address}},
+	identityPorts:      {name: "identity-ports", key: []column{address, protocol, port}, value: group},
+	identityRanges:     {name: "identity-ranges", key: []column{address, protocol, port}, value: group, interval: true},
+	identityWhole:      {name: "identity-whole", key: []column{address}, value: group},
+	identitySpans:      {name: "identity-spans", key: []column{address, protocol}, value: span},
+	identitySpanGroups: {name: "identity-span-groups", key: []column{address, protocol}, value: group},
+	spans:              {name: "spans", key: []column{span, port}, interval: true},
+	recentIn:           {name: "recent-in", key: []column{address, address, protocol, port}, value: group, learned: maxRecent},
+	recentOut:          {name: "recent-out", key: []column{address, address, protocol, port}, value: group, learned: maxRecent},
+	sourcePorts:        {name: "source-ports", key: []column{address, protocol, port}, value: port},
+	sourceAddresses:    {name: "source-addresses", key: []column{address, group}, value: address},
+	ownSlices:          {name: "slices", key: []column{address, address, port}, interval: true},
+	localPods:          {name: "local-pods", key: []column{address}},
+	inside:             {name: "inside", key: []column{address}, interval: true},
+	self:               {name: "own-address", key: []column{ipFamily}, value: address},
 }
 
-// maxClients bounds the client memory of one family. Clients beyond it are served by the hash alone.
-const maxClients = 1 << 17
+const (
+	// maxClients bounds the client memory of one family. Clients beyond it are served by the hash alone.
+	maxClients = 1 << 17
+	// maxRecent bounds the verdicts that direct keeps for a second. Packets beyond it take the long way.
+	maxRecent = 1 << 16
+)
+
+// The maps of the listeners, and those of the identities, follow each other in this order.
+const (
+	portsMap set = iota
+	rangesMap
+	wholeMap
+	spansMap
+	spanGroupsMap
+)
 
 // family is an IP family, and with it one table.
 type family uint8
@@ -123,7 +153,7 @@ func (f family) datatype(c column) nftables.SetDatatype {
 		return nftables.TypeInetProto
 	case port:
 		return nftables.TypeInetService
-	case group:
+	case group, span:
 		return nftables.TypeClassID
 	case ipFamily:
 		return nftables.TypeNFProto
@@ -158,8 +188,8 @@ func (f family) set(s set) *nftables.Set {
 		}
 		out.KeyType, out.Concatenation = nftables.MustConcatSetType(types...), l.interval
 	}
-	if s == clients {
-		out.Dynamic, out.HasTimeout, out.Size = true, true, maxClients
+	if l.learned > 0 {
+		out.Dynamic, out.HasTimeout, out.Size = true, true, l.learned
 	}
 	return out
 }
