@@ -77,6 +77,19 @@ func TestPortThatARefusedEditAddsCarriesAnError(t *testing.T) {
 	}
 }
 
+func TestNameThatTurnsOutADuplicateIsNeverStored(t *testing.T) {
+	l := start(t)
+	pod := l.StartPod(lab.PodSpec{Name: "a", Ports: []corev1.ContainerPort{{Name: "web", ContainerPort: 8000}}})
+	allocate(l, "a", "")
+	pod.WaitEndpoint("a")
+	l.Patch("services", "a", `{metadata: {annotations: {lb-controller.dev/forwarding: direct}},
+  spec: {ports: [{name: a, port: 8000}, {name: b, port: 8001, targetPort: web}]}}`)
+	l.WaitCondition("a", "Accepted", false, "DuplicateTargetPort")
+	if lb := l.LoadBalancer("a"); lb.Generation != 1 {
+		t.Errorf("the plan changed to %+v", lb.Spec)
+	}
+}
+
 func TestOtherClassesAreLeftAlone(t *testing.T) {
 	l := start(t)
 	l.Apply(`{apiVersion: v1, kind: Service, metadata: {name: theirs}, spec: {type: LoadBalancer, loadBalancerClass: example.com/lb, ports: [{port: 80}]}}

@@ -30,6 +30,10 @@ type entry struct {
 	retiring bool
 	// awaitedUntil is how long a restored LoadBalancer waits for its Service.
 	awaitedUntil time.Time
+	// slicesDueBy is how long EndpointSlices may take to follow a change of spec.ports.
+	slicesDueBy time.Time
+	// undecided is true while the verdict waits for them.
+	undecided bool
 
 	// The outcome of planning.
 	accepted, allocated service.Check

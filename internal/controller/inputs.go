@@ -9,6 +9,7 @@ import (
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -123,11 +124,16 @@ func (c *controller) ingest() {
 	c.ingestNodes()
 	c.ingestSpeakers(starting)
 	for key, change := range c.inputs.services.Drain() {
-		c.observeService(c.entry(key), change.Value)
+		e := c.entry(key)
+		if !starting && !change.Deleted && (e.service == nil || !equality.Semantic.DeepEqual(e.service.Spec.Ports, change.Value.Spec.Ports)) {
+			e.slicesDueBy = time.Now().Add(sliceLag)
+		}
+		c.observeService(e, change.Value)
 	}
 	c.ingestLoadBalancers(starting)
 	c.endpoints.Apply(c.inputs.slices.Drain(), func(key kube.Key) {
 		if e := c.entries[key]; e != nil {
+			e.slicesDueBy = time.Time{}
 			c.replan(e)
 		}
 	})

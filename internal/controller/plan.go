@@ -58,6 +58,10 @@ func (c *controller) mustRetire(e *entry) bool {
 // plan takes one Service from its YAML to a LoadBalancer's spec. If a step fails, the last good plan stays.
 func (c *controller) plan(e *entry) {
 	spec, refusal := c.read(e)
+	if e.undecided = needsSlices(spec.Request) && time.Now().Before(e.slicesDueBy); e.undecided {
+		c.after(time.Until(e.slicesDueBy), func() { c.replan(e) })
+		return
+	}
 	e.warnings = spec.Warnings
 	var decision capabilities.Plan
 	if refusal != nil {
@@ -102,6 +106,15 @@ func (c *controller) read(e *entry) (service.Spec, *service.Problem) {
 	})
 }
 
+// sliceLag is how long a verdict waits for EndpointSlices. A Service with no pods gets none.
+const sliceLag = 2 * time.Second
+
+// needsSlices reports whether a name in the request could turn out to be a duplicate targetPort.
+func needsSlices(request capabilities.Request) bool {
+	return request.Forwarding == capabilities.Direct &&
+		slices.ContainsFunc(request.Listeners, func(l capabilities.Listener) bool { return l.TargetName != "" })
+}
+
 // decide adds what only the endpoints can tell. A named targetPort may be another
 // number on each slice's pods, and every one of them has to work.
 func (c *controller) decide(e *entry, request capabilities.Request) capabilities.Plan {
@@ -110,12 +123,12 @@ func (c *controller) decide(e *entry, request capabilities.Request) capabilities
 		request.Previous = partsOf(e.plan)
 	}
 	request.HostNetwork = c.hostNetworkEndpoint(e.key)
-	if request.Forwarding == capabilities.Direct {
+	if needsSlices(request) {
 		for _, slice := range c.endpoints.Of(e.key) {
 			resolved := request
 			resolved.Listeners = slices.Clone(request.Listeners)
 			for i, listener := range resolved.Listeners {
-				if number, found := slice.Port(listener.Name); found && listener.InSpec {
+				if number, found := slice.Port(listener.Name); found && listener.TargetName != "" {
 					resolved.Listeners[i].Target = number
 				}
 			}

@@ -120,7 +120,7 @@ func (c *controller) nextWrite(e *entry) *write {
 	switch {
 	case e.retiring:
 		return c.retire(e)
-	case e.service == nil:
+	case e.service == nil, e.undecided:
 		return nil
 	case e.plan == nil && e.stored != nil:
 		return c.deleteLoadBalancer(e)
