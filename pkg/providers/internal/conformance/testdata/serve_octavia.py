@@ -11,6 +11,7 @@ Usage: serve_octavia.py DIRECTORY
 import datetime
 import gc
 import pathlib
+import sqlite3
 import sys
 from wsgiref import simple_server
 
@@ -31,7 +32,6 @@ use_stderr = true
 log_color = false
 [database]
 connection = sqlite:///{directory}/octavia.db
-sqlite_synchronous = false
 [api_settings]
 auth_strategy = noauth
 pagination_max_limit = 2
@@ -67,10 +67,16 @@ def write_authority(directory):
 
 def create_tables():
     engine = db.get_engine()
-    # Only the migrations fill the tables of statuses and protocols, so references go unchecked.
-    sqlalchemy.event.listen(engine, "connect", lambda connection, _: connection.execute("PRAGMA foreign_keys = OFF"))
-    engine.dispose()
-    engine.execute("PRAGMA journal_mode = WAL")  # The API reads beside its own open transaction.
+
+    def connect():
+        # Foreign keys stay off: only the migrations fill the tables of statuses and protocols.
+        connection = sqlite3.connect(engine.url.database, isolation_level=None)
+        connection.execute("PRAGMA journal_mode = WAL")  # The API reads beside its own open transaction.
+        connection.execute("PRAGMA synchronous = OFF")
+        return connection
+
+    # By default the file is opened anew for each query.
+    engine.pool = sqlalchemy.pool.QueuePool(connect, max_overflow=-1, dialect=engine.dialect)
     base_models.BASE.metadata.create_all(engine)
 
 
