@@ -124,7 +124,7 @@ func (d demo) stay() {
 	defer os.Remove(kubeconfig)
 	step("The lab stays up until you press Ctrl-C. In another terminal:")
 	fmt.Printf("  export KUBECONFIG=%s\n  kubectl describe service sip\n  %s status\n", kubeconfig, lab.Binary())
-	fmt.Printf("To send a packet from the LAN client:\n  echo 'lab-probe 1' | sudo nsenter --net=/proc/$(pgrep -nx demo)/root%s nc -uw1 %s 20000\n",
-		d.LAN.Path(), d.Addresses("sip")[0])
+	fmt.Printf("To send a packet from the LAN client:\n  sudo nsenter --net=/proc/$(pgrep -nx demo)/root%s \\\n", d.LAN.Path())
+	fmt.Printf("    bash -c 'exec 3<>/dev/udp/%s/20000; echo lab-probe 1 >&3; timeout 2 head -1 <&3'\n", d.Addresses("sip")[0])
 	<-interrupted.Done()
 }
