@@ -116,10 +116,7 @@ func TestOnlyANodeThatCanAnswerWins(t *testing.T) {
 func TestExcludedAndDeletedNodesHandOver(t *testing.T) {
 	// With gossip this slow, only the Node objects can explain a hand-over.
 	l := start(t, "--failover-time=10s")
-	applyService(l, "sip", 5060, "")
-	l.AddPod("sip-0", l.Nodes[0])
-	vip := l.WaitReady("sip")[0]
-	owner := l.WaitAnswerer(vip)
+	vip, owner := serveFromOnePod(l)
 
 	l.Patch("nodes", owner.Name, "{spec: {unschedulable: true}}")
 	l.Consistently(600*time.Millisecond, answeredBy(l, vip, owner))

@@ -2,6 +2,7 @@ package layer2
 
 import (
 	"fmt"
+	"net/netip"
 	"testing"
 	"time"
 
@@ -67,12 +68,7 @@ func TestDeadNodeIsReplacedAndItsReturnDisturbsNoCall(t *testing.T) {
 
 func TestWithoutTheAPIServer(t *testing.T) {
 	l := start(t)
-	applyService(l, "sip", 5060, "", "externalTrafficPolicy: Local")
-	for i, node := range l.Nodes {
-		l.AddPod(fmt.Sprintf("sip-%d", i), node).WaitEndpoint("sip")
-	}
-	vip := l.WaitReady("sip")[0]
-	owner := l.WaitAnswerer(vip)
+	vip, owner := serveFromEveryNode(l)
 	heard := watchAnnouncements(t, l, vip)
 	l.Controller.MayExit = true // It has lost its Lease.
 	l.StopAPIServer()
@@ -101,10 +97,7 @@ func TestWithoutTheAPIServer(t *testing.T) {
 
 func TestWinnerHasTheLastWord(t *testing.T) {
 	l := start(t)
-	applyService(l, "sip", 5060, "")
-	l.AddPod("sip-0", l.Nodes[0])
-	vip := l.WaitReady("sip")[0]
-	owner := l.WaitAnswerer(vip)
+	vip, owner := serveFromOnePod(l)
 	l.LAN.WaitAnswer(lab.UDP, vip, 5060)
 	heard := watchAnnouncements(t, l, vip)
 
@@ -133,12 +126,7 @@ func TestWinnerHasTheLastWord(t *testing.T) {
 
 func TestBlockedGossipIsReportedAndSplitsNothing(t *testing.T) {
 	l := start(t)
-	applyService(l, "sip", 5060, "", "externalTrafficPolicy: Local")
-	for i, node := range l.Nodes {
-		l.AddPod(fmt.Sprintf("sip-%d", i), node).WaitEndpoint("sip")
-	}
-	vip := l.WaitReady("sip")[0]
-	owner := l.WaitAnswerer(vip)
+	vip, owner := serveFromEveryNode(l)
 	l.Eventually(recordedOn(l, "sip", owner))
 
 	l.Drop("th dport 7956")
@@ -154,4 +142,14 @@ func TestBlockedGossipIsReportedAndSplitsNothing(t *testing.T) {
 	heir := l.WaitAnswerer(vip, owner)
 	l.Heal()
 	l.Eventually(hasFault(l, heir, "GossipBlocked", "", false))
+}
+
+// serveFromEveryNode makes a Service that any node can serve alone.
+func serveFromEveryNode(l *lab.Lab) (vip netip.Addr, owner *lab.Node) {
+	applyService(l, "sip", 5060, "", "externalTrafficPolicy: Local")
+	for i, node := range l.Nodes {
+		l.AddPod(fmt.Sprintf("sip-%d", i), node).WaitEndpoint("sip")
+	}
+	vip = l.WaitReady("sip")[0]
+	return vip, l.WaitAnswerer(vip)
 }

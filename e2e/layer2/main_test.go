@@ -42,6 +42,14 @@ spec: {type: LoadBalancer, selector: {app: %[1]s}, ports: [{name: tcp, port: %[2
 		name, port, annotations, strings.Join(spec, ", "))
 }
 
+// serveFromOnePod makes a Service that any node may announce.
+func serveFromOnePod(l *lab.Lab) (vip netip.Addr, owner *lab.Node) {
+	applyService(l, "sip", 5060, "")
+	l.AddPod("sip-0", l.Nodes[0])
+	vip = l.WaitReady("sip")[0]
+	return vip, l.WaitAnswerer(vip)
+}
+
 // advertise replaces the lab's advertisement with one that has the given spec.
 func advertise(l *lab.Lab, spec string) {
 	l.Applyf(`{apiVersion: lb-controller.dev/v1beta1, kind: L2Advertisement, metadata: {name: lan}, spec: {%s}}`, spec)

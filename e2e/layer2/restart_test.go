@@ -81,10 +81,7 @@ func TestRestartHold(t *testing.T) {
 
 func TestHoldIsBounded(t *testing.T) {
 	l := start(t, "--restart-hold=1s")
-	applyService(l, "sip", 5060, "")
-	l.AddPod("sip-0", l.Nodes[0])
-	vip := l.WaitReady("sip")[0]
-	owner := l.WaitAnswerer(vip)
+	vip, owner := serveFromOnePod(l)
 	l.LAN.WaitAnswer(lab.UDP, vip, 5060)
 
 	t.Log("a stalled speaker is not a dead node")
