@@ -28,6 +28,11 @@ func (p *program) natRules() {
 	flow, _ := p.flowSide(expr.CtDirOriginal)
 	reply, _ := p.flowSide(expr.CtDirReply)
 	translated := append(ctStatus.hasAny(statusDestNAT), addresses.has(flow.addr)...)
+	sample := p.chain("refresh", func(c *chain) {
+		c.rule(l4protocol.isNot(unix.IPPROTO_TCP), roll(Dice{Sides: refreshEvery}).isNot(word(0)...), accept)
+		c.rule(translated, goTo(p.refresh("inbound", expr.CtDirOriginal, expr.CtDirReply)))
+		c.rule(addresses.has(reply.addr), goTo(p.refresh("outbound", expr.CtDirReply, expr.CtDirOriginal)))
+	})
 
 	for _, h := range []struct {
 		name string
@@ -36,11 +41,8 @@ func (p *program) natRules() {
 		p.hook("nat-"+h.name, nftables.ChainTypeNAT, h.hook, beforeProxy).
 			rule(addresses.has(p.destination.addr), goTo(p.natIn()))
 		p.hook("filter-"+h.name, nftables.ChainTypeFilter, h.hook, afterProxy).
-			rule(poolAddresses.has(p.destination.addr), goTo(p.unserved())).
-			rule(ctStatus.hasNone(statusDestNAT|statusSourceNAT), accept).
-			rule(l4protocol.isNot(unix.IPPROTO_TCP), roll(Dice{Sides: refreshEvery}).isNot(word(0)...), accept).
-			rule(translated, goTo(p.refresh("refresh-inbound", expr.CtDirOriginal, expr.CtDirReply))).
-			rule(addresses.has(reply.addr), goTo(p.refresh("refresh-outbound", expr.CtDirReply, expr.CtDirOriginal)))
+			rule(ctStatus.hasAny(statusDestNAT|statusSourceNAT), goTo(sample)).
+			rule(poolAddresses.has(p.destination.addr), goTo(p.unserved()))
 	}
 	p.hook("nat-input", nftables.ChainTypeNAT, nftables.ChainHookInput, beforeCNI).
 		rule(translated, count(natLeft))
@@ -148,11 +150,10 @@ func (p *program) natIdentity() *chain {
 
 // refresh keeps a client in memory for as long as a flow of its lasts. The client sends in one of
 // the flow's directions and the pod in the other.
-func (p *program) refresh(name string, fromClient, fromPod uint32) *chain {
+func (p *program) refresh(way string, fromClient, fromPod uint32) *chain {
 	front, client := p.flowSide(fromClient)
 	_, pod := p.flowSide(fromPod)
-	way := name[len("refresh-"):]
-	return p.chain(name, func(c *chain) {
+	return p.chain("refresh-"+way, func(c *chain) {
 		c.rule(p.find("find-listener-"+way, listenerPorts, front))
 		c.rule(groupIsNot(memoryMask), forgetGroup, accept)
 		useInsideGroup(c, front.addr, client)
