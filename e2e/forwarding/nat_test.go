@@ -37,7 +37,7 @@ func TestRangesOnTheClusterIP(t *testing.T) {
 }
 
 func TestProxyServiceRefusesTheRest(t *testing.T) {
-	eachProxy(t, func(t *testing.T, l *lab.Lab) {
+	eachProxy(t, func(_ *testing.T, l *lab.Lab) {
 		l.AddPod("web", l.Nodes[0])
 		l.Apply(balancer("web", "forwarding=proxy"))
 		for _, vip := range l.WaitReady("web") {

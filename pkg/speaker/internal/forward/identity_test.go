@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/lb-controller/lb-controller/api/v1beta1"
 )
@@ -65,7 +66,9 @@ func TestBothSpeakAtOnce(t *testing.T) {
 
 func TestWhoeverAPodCallsKeepsThatPod(t *testing.T) {
 	eachMode(t, func(t *testing.T, r *rig, f family, mode v1beta1.Forwarding) {
-		r.outside.serve(t, 7)
+		callee, err := r.outside.ListenPacket("udp", ":7")
+		must(t, err)
+		defer callee.Close()
 		r.serve("a1 b1", 20000)
 		r.apply(newService("sip", mode, "5060/udp 16384-32767/udp", "a1 b1"))
 		for n := 1; n <= 10; n++ {
@@ -73,6 +76,9 @@ func TestWhoeverAPodCallsKeepsThatPod(t *testing.T) {
 			_, err := conn.Write([]byte("INVITE"))
 			must(t, err)
 			conn.Close()
+			must(t, callee.SetReadDeadline(time.Now().Add(patience)))
+			_, _, err = callee.ReadFrom(make([]byte, 10))
+			must(t, err)
 			r.client(f, n).reaches(t, "udp", vip.at(f, 20000), "b1", 20000)
 		}
 	})
