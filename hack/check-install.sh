@@ -15,7 +15,7 @@ forget() {
 	chmod -R u+w "$cache/$module@$version" 2>/dev/null || true
 	rm -rf "$work" "$cache/$module@$version" "$cache/cache/download/$module/@v/$version".*
 	rmdir "$cache/${module%/*}" 2>/dev/null || true
-	sed -i "/^$version\$/d" "$cache/cache/download/$module/@v/list" 2>/dev/null || true
+	rm -f "$cache/cache/download/$module/@v/list" # go writes it again.
 	{ grep -ls "https://$module\$" "$cache"/cache/vcs/*.info || true; } | while read -r info; do
 		rm -rf "${info%.info}"{,.info,.lock}
 	done
