@@ -41,6 +41,7 @@ type agent struct {
 	balancers map[string]*balancer
 	index     election.Index
 	queue     queue
+	pace      pace
 	join      join
 
 	// claims and routeClaims wait for the rules to be in place.
@@ -129,7 +130,9 @@ func (a *agent) turn(ctx context.Context) {
 
 // apply puts the rules in place, and reports whether they are.
 func (a *agent) apply() bool {
+	start := time.Now()
 	err := a.forwarder.Apply()
+	a.pace.worked(time.Now(), time.Since(start))
 	switch {
 	case err != nil:
 		a.metrics.syncErrors.Inc()

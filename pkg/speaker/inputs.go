@@ -4,6 +4,7 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"time"
 
 	"github.com/lb-controller/lb-controller/api/v1beta1"
 	"github.com/lb-controller/lb-controller/internal/cluster"
@@ -43,6 +44,15 @@ func (a *agent) readInputs() bool {
 	a.readConfig()
 	a.readLinks()
 	a.readServiceCIDRs()
+	if !a.join.joining && a.pace.resting(time.Now()) {
+		a.wakeAt(a.pace.restUntil)
+	} else {
+		a.readServices()
+	}
+	return a.isComplete()
+}
+
+func (a *agent) readServices() {
 	for key, change := range a.feeds.pods.Drain() {
 		a.forwarder.SetPod(key.String(), change.Value)
 	}
@@ -55,7 +65,6 @@ func (a *agent) readInputs() bool {
 			a.queue.now[b.lb.Name] = true
 		}
 	})
-	return a.isComplete()
 }
 
 // readKey keeps the last good key when the Secret goes, so that gossip goes on.
