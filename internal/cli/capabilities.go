@@ -12,8 +12,6 @@ import (
 	"github.com/lb-controller/lb-controller/pkg/capabilities"
 )
 
-func init() { commands = append(commands, newCapabilitiesCommand) }
-
 func newCapabilitiesCommand() *cobra.Command {
 	var profileFiles []string
 	var output string

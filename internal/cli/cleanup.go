@@ -8,8 +8,6 @@ import (
 	"github.com/lb-controller/lb-controller/pkg/speaker"
 )
 
-func init() { commands = append(commands, newCleanupCommand) }
-
 func newCleanupCommand() *cobra.Command {
 	var wait bool
 	cmd := &cobra.Command{

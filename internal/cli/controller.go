@@ -6,12 +6,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/lb-controller/lb-controller/internal/controller"
+	"github.com/lb-controller/lb-controller/internal/kube"
 	"github.com/lb-controller/lb-controller/internal/service"
 	"github.com/lb-controller/lb-controller/pkg/capabilities"
 	"github.com/lb-controller/lb-controller/pkg/ports"
 )
-
-func init() { commands = append(commands, newControllerCommand) }
 
 func newControllerCommand() *cobra.Command {
 	var shared daemonFlags
@@ -35,7 +34,10 @@ func newControllerCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			options.Client, options.Log, options.Metrics = d.client, d.log, d.metrics
+			if options.Client, err = kube.NewClient(d.config, "controller", shared.namespace); err != nil {
+				return err
+			}
+			options.Log, options.Metrics = d.log, d.metrics
 			return controller.Run(cmd.Context(), options)
 		},
 	}

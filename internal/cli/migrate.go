@@ -15,8 +15,6 @@ import (
 	"github.com/lb-controller/lb-controller/internal/migrate"
 )
 
-func init() { commands = append(commands, newMigrateCommand) }
-
 func newMigrateCommand() *cobra.Command {
 	var files []string
 	var namespace string

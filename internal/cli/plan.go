@@ -16,8 +16,6 @@ import (
 	"github.com/lb-controller/lb-controller/internal/service"
 )
 
-func init() { commands = append(commands, newPlanCommand) }
-
 type planFlags struct {
 	files, providers, profileFiles []string
 	output, class, forwarding      string

@@ -17,8 +17,6 @@ import (
 	"github.com/lb-controller/lb-controller/internal/version"
 )
 
-var commands = []func() *cobra.Command{newVersionCommand}
-
 // exitError ends the program with a given code. With a nil err nothing is printed.
 type exitError struct {
 	code int
@@ -51,9 +49,8 @@ func NewCommand() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return exitError{code: 2, err: fmt.Errorf("%w; see '%s --help'", err, cmd.CommandPath())}
 	})
-	for _, command := range commands {
-		root.AddCommand(command())
-	}
+	root.AddCommand(newControllerCommand(), newSpeakerCommand(), newPlanCommand(), newCapabilitiesCommand(),
+		newStatusCommand(), newMigrateCommand(), newCleanupCommand(), newVersionCommand())
 	return root
 }
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"runtime/debug"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/spf13/cobra"
@@ -40,12 +41,11 @@ func (f *daemonFlags) register(cmd *cobra.Command, metricsAddress string) {
 // daemon is what a long-running command starts with.
 type daemon struct {
 	config  *rest.Config
-	client  *kube.Client
 	log     *slog.Logger
 	metrics *prometheus.Registry
 }
 
-// start sets up logs and the client, and serves metrics and probes until ctx ends.
+// start sets up logs, finds the API server, and serves metrics and probes until ctx ends.
 // ready may be called at once, from any goroutine.
 func (f *daemonFlags) start(ctx context.Context, component string, ready func() bool) (daemon, error) {
 	var level slog.Level
@@ -65,8 +65,9 @@ func (f *daemonFlags) start(ctx context.Context, component string, ready func() 
 		return daemon{}, err
 	}
 	d.config = config
-	if d.client, err = kube.NewClient(config, component, f.namespace); err != nil {
-		return daemon{}, err
+	// The heap is mostly long-lived, so the default would leave half of it idle.
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(33)
 	}
 	d.log.Info("starting", "component", component, "version", version.String(), "namespace", f.namespace)
 	if f.metricsAddress != "" {

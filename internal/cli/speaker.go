@@ -4,8 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"os"
-	"runtime/debug"
 	"sync/atomic"
 	"time"
 
@@ -13,8 +11,6 @@ import (
 
 	"github.com/lb-controller/lb-controller/pkg/speaker"
 )
-
-func init() { commands = append(commands, newSpeakerCommand) }
 
 func newSpeakerCommand() *cobra.Command {
 	var (
@@ -32,10 +28,6 @@ When it ends it leaves its rules in place, so that a restart loses no packet.`,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if err := checkSpeakerFlags(&options, clusterCIDRs); err != nil {
 				return exitError{code: 2, err: err}
-			}
-			// A speaker runs on every node, and its heap is mostly long-lived.
-			if os.Getenv("GOGC") == "" {
-				debug.SetGCPercent(33)
 			}
 			var ready atomic.Bool
 			d, err := daemonFlags.start(cmd.Context(), "speaker", ready.Load)

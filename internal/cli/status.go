@@ -21,8 +21,6 @@ import (
 	"github.com/lb-controller/lb-controller/internal/status"
 )
 
-func init() { commands = append(commands, newStatusCommand) }
-
 type statusFlags struct {
 	kubeconfig, context                   string
 	namespace                             string
