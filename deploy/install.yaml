@@ -250,7 +250,7 @@ spec:
                 type: integer
               communities:
                 description: 'Communities are attached to the routes: "a:b", "large:a:b:c",
-                  or a name from a Community.'
+                  or a name from a Community. At most 128.'
                 items:
                   type: string
                 type: array
@@ -1954,9 +1954,6 @@ spec:
                   - port
                   - protocol
                   type: object
-                  x-kubernetes-validations:
-                  - message: endPort is below port
-                    rule: self.port <= self.endPort
                 type: array
                 x-kubernetes-list-type: atomic
               nodePool:
@@ -2172,6 +2169,7 @@ spec:
             - service
             - verdict
             type: object
+            x-kubernetes-map-type: atomic
           status:
             description: Status is what the nodes have confirmed.
             properties:
@@ -2219,6 +2217,7 @@ spec:
                 format: int64
                 type: integer
             type: object
+            x-kubernetes-map-type: atomic
         required:
         - spec
         type: object

@@ -104,7 +104,7 @@ type BGPAdvertisementSpec struct {
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=4294967295
 	LocalPref uint32 `json:"localPref,omitempty"`
-	// Communities are attached to the routes: "a:b", "large:a:b:c", or a name from a Community.
+	// Communities are attached to the routes: "a:b", "large:a:b:c", or a name from a Community. At most 128.
 	// +optional
 	Communities []string `json:"communities,omitempty"`
 	// Peers names the BGPPeers to announce to. Empty means all.

@@ -63,6 +63,8 @@ const (
 )
 
 // LoadBalancerSpec is everything a node needs to serve one Service, but for its endpoints.
+//
+// +structType=atomic
 type LoadBalancerSpec struct {
 	// Service is the Service that this plan serves.
 	Service ServiceReference `json:"service"`
@@ -220,8 +222,6 @@ type PortRange struct {
 }
 
 // Listener is a run of outside ports, and where they lead.
-//
-// +kubebuilder:validation:XValidation:rule="self.port <= self.endPort",message="endPort is below port"
 type Listener struct {
 	PortRange `json:",inline"`
 
@@ -254,6 +254,8 @@ type Part struct {
 }
 
 // LoadBalancerStatus is what the nodes have confirmed of a plan.
+//
+// +structType=atomic
 type LoadBalancerStatus struct {
 	// Node is the node that announces the addresses. For a ranged Service it is
 	// also the pin: the election ranks it first.

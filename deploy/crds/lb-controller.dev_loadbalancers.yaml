@@ -220,9 +220,6 @@ spec:
                   - port
                   - protocol
                   type: object
-                  x-kubernetes-validations:
-                  - message: endPort is below port
-                    rule: self.port <= self.endPort
                 type: array
                 x-kubernetes-list-type: atomic
               nodePool:
@@ -438,6 +435,7 @@ spec:
             - service
             - verdict
             type: object
+            x-kubernetes-map-type: atomic
           status:
             description: Status is what the nodes have confirmed.
             properties:
@@ -485,6 +483,7 @@ spec:
                 format: int64
                 type: integer
             type: object
+            x-kubernetes-map-type: atomic
         required:
         - spec
         type: object

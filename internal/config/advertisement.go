@@ -11,6 +11,9 @@ import (
 	"github.com/lb-controller/lb-controller/pkg/allocator"
 )
 
+// maxCommunities keeps a route within one BGP message.
+const maxCommunities = 128
+
 func readScope(o *object, spec v1beta1.AdvertisementScope, pools map[string]Pool) Scope {
 	for _, name := range spec.IPAddressPools {
 		if _, found := pools[name]; !found {
@@ -68,6 +71,9 @@ func readBGP(o *object, pools map[string]Pool, peers map[string]Peer, names alia
 		case !c.isLarge && !slices.Contains(a.Communities, c.standard):
 			a.Communities = append(a.Communities, c.standard)
 		}
+	}
+	if count := len(a.Communities) + len(a.LargeCommunities); count > maxCommunities {
+		o.fail("communities: there are %d, and a route has room for %d. Drop some.", count, maxCommunities)
 	}
 	a.Except = poolsTooNarrow(o, a, byName(pools))
 	return a

@@ -68,6 +68,10 @@ func TestAddressSpellings(t *testing.T) {
 }
 
 func TestBadObjectFailsAlone(t *testing.T) {
+	var tooManyCommunities string
+	for i := range maxCommunities + 1 {
+		tooManyCommunities += fmt.Sprintf(`"1:%d",`, i)
+	}
 	for _, test := range []struct{ kind, spec, fault string }{
 		{KindPool, `addresses: ["${LB_RANGE}"]`, `"${LB_RANGE}" is an unsubstituted variable`},
 		{KindPool, `addresses: [192.0.2.20-192.0.2.10]`, `"192.0.2.20-192.0.2.10" is reversed`},
@@ -93,6 +97,7 @@ func TestBadObjectFailsAlone(t *testing.T) {
 		{KindBGP, `aggregationLength: 24, serviceSelectors: [{}]`, "aggregation"},
 		{KindBGP, `communities: ["65536:1"]`, `"65536:1"`},
 		{KindBGP, `communities: [no-export]`, `"no-export"`},
+		{KindBGP, "communities: [" + tooManyCommunities + "]", "there are 129, and a route has room for 128"},
 		{KindBGP, `localPref: -1`, "spec.localPref"},
 		{KindPeer, `peerASN: 2, peerAddress: 192.0.2.1`, "myASN"},
 		{KindPeer, session + `, dynamicASN: external`, "exactly one of peerASN"},

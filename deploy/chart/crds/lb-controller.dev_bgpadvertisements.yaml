@@ -72,7 +72,7 @@ spec:
                 type: integer
               communities:
                 description: 'Communities are attached to the routes: "a:b", "large:a:b:c",
-                  or a name from a Community.'
+                  or a name from a Community. At most 128.'
                 items:
                   type: string
                 type: array
