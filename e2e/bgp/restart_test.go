@@ -71,3 +71,21 @@ func TestANodeDiesWhileItRestarts(t *testing.T) {
 	first.Unplug()
 	waitMoved(l, address, first)
 }
+
+func TestKilledSpeakerLosesNoPacket(t *testing.T) {
+	p := peering{router: lab.BIRD, graceful: true}
+	l := p.start(t)
+	address, active := startSIP(l)
+	l.Outside.WaitAnswer(lab.UDP, address, rtpPort)
+	stream := l.Outside.Stream(lab.UDP, address, rtpPort, 200)
+
+	active.Speaker.Kill()
+	active.Speaker.Start()
+	p.waitSessions(l, active)
+	if now := waitActive(l, "sip", address); now != active {
+		t.Errorf("the address moved from %s to %s", active, now)
+	}
+	if report := stream.Stop(); report.Lost() != 0 || len(report.Pods) != 1 {
+		t.Errorf("the stream: %+v", report)
+	}
+}

@@ -85,3 +85,18 @@ func TestPartition(t *testing.T) {
 	waitActive(l, "sip", address)
 	l.Outside.WaitAnswer(lab.UDP, address, rtpPort)
 }
+
+func TestFailoverWithoutTheAPIServer(t *testing.T) {
+	l := peering{router: lab.BIRD}.start(t)
+	address, first := startSIP(l)
+
+	l.StopAPIServer()
+	first.Unplug()
+	l.Eventually(func() error {
+		if hops := l.Router.NextHops(address); len(hops) != 1 || hops[0] == first {
+			return fmt.Errorf("the router sends it to %v", hops)
+		}
+		return nil
+	})
+	l.Outside.WaitAnswer(lab.UDP, address, rtpPort)
+}

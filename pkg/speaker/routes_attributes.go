@@ -80,13 +80,14 @@ func hostAttributes(host netip.Prefix, c *claimed, peer string) *bgp.Attributes 
 // Of two standbys the older wins, since it has yet to learn that everyone moved up.
 func rankMED(rank int, since time.Time) uint32 {
 	const (
-		firstStandby = 1 << 31
-		rankStep     = 1 << 27
+		rankStep     = 1 << 26
+		firstStandby = 1<<32 - worstRank*rankStep
+		// tick is shorter than a failover, so a successor never ties. The count wraps after 23 years.
+		tick = 200 * time.Millisecond
 	)
-	epoch := time.Date(2026, time.January, 1, 0, 0, 0, 0, time.UTC)
-	seconds := uint32(min(max(since.Sub(epoch)/time.Second, 0), firstStandby-2))
+	elapsed := max(since.Sub(time.Date(2026, time.January, 1, 0, 0, 0, 0, time.UTC)), 0)
 	if rank == 0 {
-		return firstStandby - 1 - seconds
+		return firstStandby - 1 - uint32(elapsed/tick%(firstStandby-1))
 	}
-	return firstStandby + uint32(rank-1)*rankStep + seconds%rankStep
+	return firstStandby + uint32(rank-1)*rankStep + uint32(elapsed/time.Second%rankStep)
 }

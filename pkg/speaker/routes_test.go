@@ -183,8 +183,10 @@ func TestRoutersFollowTheRanking(t *testing.T) {
 
 func TestTiesDuringAFailover(t *testing.T) {
 	earlier, later := routeTestTime, routeTestTime.Add(time.Second)
-	if rankMED(0, later) >= rankMED(0, earlier) {
-		t.Error("a dead active node's route beats its successor's")
+	for since := earlier; since.Before(later); since = since.Add(10 * time.Millisecond) {
+		if rankMED(0, since.Add(DefaultFailoverTime*2/3)) >= rankMED(0, since) {
+			t.Errorf("the route of a node that became active at %v, and died at once, is as good as its successor's", since)
+		}
 	}
 	if rankMED(1, earlier) >= rankMED(1, later) {
 		t.Error("the second standby, on moving up, beats the first")
