@@ -66,7 +66,7 @@ func TestDirectTransferOutlivesItsEntryNodeAndAScaleUp(t *testing.T) {
 		vips := l.WaitReady("files")
 		entry := l.WaitAnswerer(vips[0], home)
 		for _, node := range l.Nodes {
-			waitForPods(l, node, pods...)
+			node.WaitPods(pods...)
 		}
 		var conns []net.Conn
 		for i := range 12 {
@@ -78,7 +78,7 @@ func TestDirectTransferOutlivesItsEntryNodeAndAScaleUp(t *testing.T) {
 		transfer(t, "without its entry node", conns)
 		next := l.WaitAnswerer(vips[0], entry)
 
-		waitForPods(l, next, start("files-2", home))
+		next.WaitPods(start("files-2", home))
 		transfer(t, "after a scale-up", conns)
 		for _, node := range []*lab.Node{home, next} {
 			if flows := node.Run(t, "conntrack", "-L"); strings.Contains(flows, "port=30000 ") {
@@ -116,7 +116,7 @@ func TestECMP(t *testing.T) {
 	l.Apply(balancer("sip", "ports=16384-32767/udp", "forwarding=direct", "ecmp=true"))
 	vips := l.WaitReady("sip")
 	for _, node := range l.Nodes {
-		waitForPods(l, node, pods...)
+		node.WaitPods(pods...)
 	}
 	for _, vip := range vips {
 		l.Router.WaitNextHops(vip, 3)
@@ -136,7 +136,7 @@ func TestECMP(t *testing.T) {
 		}
 	}
 	for _, node := range l.Nodes {
-		if strings.Contains(section(node.Ruleset(), "counter direct-entered"), "packets 0 ") {
+		if strings.Contains(node.Rules("counter direct-entered"), "packets 0 ") {
 			t.Errorf("nothing entered at %s", node.Name)
 		}
 	}

@@ -4,7 +4,6 @@ package forwarding
 
 import (
 	"fmt"
-	"net/netip"
 	"strings"
 	"testing"
 
@@ -44,30 +43,6 @@ spec:
 
 func balancer(name string, annotations ...string) string {
 	return service(name, "LoadBalancer", annotations...)
-}
-
-// waitForPods waits until a node's rules have all these pods, in both families.
-func waitForPods(l *lab.Lab, node *lab.Node, pods ...*lab.Pod) {
-	l.Eventually(func() error {
-		members := section(node.Ruleset(), "set members")
-		for _, pod := range pods {
-			for _, ip := range []netip.Addr{pod.V4, pod.V6} {
-				if !strings.Contains(members, ip.String()) {
-					return fmt.Errorf("%s does not forward to %s yet", node.Name, ip)
-				}
-			}
-		}
-		return nil
-	})
-}
-
-// section joins the blocks of a ruleset that have a heading.
-func section(ruleset, heading string) (out string) {
-	for _, block := range strings.Split(ruleset, heading+" {")[1:] {
-		body, _, _ := strings.Cut(block, "\n\t}")
-		out += body
-	}
-	return out
 }
 
 func ask(t *testing.T, flow *lab.Flow) lab.Answer {

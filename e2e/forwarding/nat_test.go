@@ -19,7 +19,7 @@ func TestRangesOnTheClusterIP(t *testing.T) {
 		client := l.AddPod("client", l.Nodes[2])
 		l.Apply(service("ftp", "ClusterIP", "ports=30000-30999/tcp+udp, 100-109->200-209/tcp"))
 		l.WaitCondition("ftp", "Ready", true, "")
-		waitForPods(l, client.Node, pods...)
+		client.Node.WaitPods(pods...)
 		for _, text := range l.Service("ftp").Spec.ClusterIPs {
 			ip := netip.MustParseAddr(text)
 			for _, from := range []lab.Client{client.Client, client.Node.Client} {
@@ -110,13 +110,12 @@ func TestCallKeepsItsPodAndNodeThroughScaleUpAndDrain(t *testing.T) {
 		}
 	}
 
-	waitForPods(l, first.Node, l.AddPod("sip-1", l.Nodes[0]), l.AddPod("sip-2", l.Nodes[2]))
+	first.Node.WaitPods(l.AddPod("sip-1", l.Nodes[0]), l.AddPod("sip-2", l.Nodes[2]))
 	unmoved("after a scale-up", 20000)
 
 	first.Terminate()
 	l.Eventually(func() error {
-		ruleset := first.Node.Ruleset()
-		if strings.Contains(section(ruleset, "map buckets")+section(ruleset, "map defaults"), first.V4.String()) {
+		if strings.Contains(first.Node.Rules("map buckets")+first.Node.Rules("map defaults"), first.V4.String()) {
 			return fmt.Errorf("%s still takes new clients", first.Name)
 		}
 		return nil

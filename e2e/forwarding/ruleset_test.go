@@ -27,7 +27,7 @@ func TestFlushedRulesetIsRestored(t *testing.T) {
 		}
 		return nil
 	})
-	waitForPods(l, pod.Node, pod)
+	pod.Node.WaitPods(pod)
 	early.WaitAnswer(lab.UDP, vip, 20000)
 }
 

@@ -17,7 +17,7 @@ func TestSettingsThatCannotWorkChangeNothing(t *testing.T) {
 	const good = "ports=20000-20099/udp"
 	l.Apply(balancer("sip", good))
 	vip := l.WaitReady("sip")[0]
-	listeners := func() string { return section(pod.Node.Ruleset(), "set spans") }
+	listeners := func() string { return pod.Node.Rules("set spans") }
 	before := listeners()
 	if !strings.Contains(before, "20000-20099") {
 		t.Fatalf("the ranges in the kernel are %q", before)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -155,6 +156,31 @@ func (n *Node) Unlabel(key string) {
 
 // Ruleset is the output of `nft list ruleset`.
 func (n *Node) Ruleset() string { return n.Run(n.lab.t, "nft", "list", "ruleset") }
+
+// Rules joins the blocks of the ruleset that have a heading, such as "set members".
+func (n *Node) Rules(heading string) (rules string) {
+	for _, block := range strings.Split(n.Ruleset(), heading+" {")[1:] {
+		body, _, _ := strings.Cut(block, "\n\t}")
+		rules += body
+	}
+	return rules
+}
+
+// WaitPods waits until the speaker's rules have all these pods, in both families.
+func (n *Node) WaitPods(pods ...*Pod) {
+	n.lab.t.Helper()
+	n.lab.Eventually(func() error {
+		members := n.Rules("set members")
+		for _, pod := range pods {
+			for _, ip := range []netip.Addr{pod.V4, pod.V6} {
+				if !strings.Contains(members, ip.String()) {
+					return fmt.Errorf("%s does not forward to %s yet", n, ip)
+				}
+			}
+		}
+		return nil
+	})
+}
 
 // FlushRuleset removes every nftables table, as a firewall reload does. Only the CNI's comes back by itself.
 func (n *Node) FlushRuleset() {

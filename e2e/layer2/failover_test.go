@@ -146,9 +146,14 @@ func TestBlockedGossipIsReportedAndSplitsNothing(t *testing.T) {
 
 // serveFromEveryNode makes a Service that any node can serve alone.
 func serveFromEveryNode(l *lab.Lab) (vip netip.Addr, owner *lab.Node) {
-	applyService(l, "sip", 5060, "", "externalTrafficPolicy: Local")
+	applyService(l, "sip", 5060, "", dual, "externalTrafficPolicy: Local")
+	var pods []*lab.Pod
 	for i, node := range l.Nodes {
-		l.AddPod(fmt.Sprintf("sip-%d", i), node).WaitEndpoint("sip")
+		pods = append(pods, l.AddPod(fmt.Sprintf("sip-%d", i), node))
+	}
+	// Until every speaker knows every pod, the winner may still change.
+	for _, node := range l.Nodes {
+		node.WaitPods(pods...)
 	}
 	vip = l.WaitReady("sip")[0]
 	return vip, l.WaitAnswerer(vip)

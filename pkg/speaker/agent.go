@@ -132,7 +132,9 @@ func (a *agent) turn(ctx context.Context) {
 func (a *agent) apply() bool {
 	start := time.Now()
 	err := a.forwarder.Apply()
-	a.pace.worked(time.Now(), time.Since(start))
+	if !a.join.joining { // Loading the tables is slow, but no sign of a flood.
+		a.pace.worked(time.Now(), time.Since(start))
+	}
 	switch {
 	case err != nil:
 		a.metrics.syncErrors.Inc()
