@@ -5,6 +5,7 @@ import (
 	"runtime"
 	"unsafe"
 
+	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 )
 
@@ -53,6 +54,21 @@ func (b *Bridge) Plug(t T, ns *Namespace, name string, addresses ...string) (por
 	}
 	ns.IP(t, commands...)
 	return port
+}
+
+// noTentativeAddress fails while the kernel has yet to take up a new IPv6 address, which it does
+// in the background even with no duplicate detection.
+func noTentativeAddress() error {
+	addresses, err := netlink.AddrList(nil, netlink.FAMILY_V6)
+	for _, address := range addresses {
+		if address.Flags&unix.IFA_F_TENTATIVE == 0 {
+			continue
+		}
+		if link, err := netlink.LinkByIndex(address.LinkIndex); err == nil && link.Attrs().RawFlags&unix.IFF_LOWER_UP != 0 {
+			return fmt.Errorf("%s is still tentative", address)
+		}
+	}
+	return err
 }
 
 func disableChecksumOffload(name string) error {

@@ -142,10 +142,15 @@ func (n *Namespace) RunInput(t T, input, program string, args ...string) string 
 	return string(out)
 }
 
-// IP runs commands of ip(8), such as "addr add 192.0.2.1/24 dev eth0", in one process.
+// IP runs commands of ip(8), such as "addr add 192.0.2.1/24 dev eth0", in one process. The
+// addresses that they add can be used when it returns.
 func (n *Namespace) IP(t T, commands ...string) {
 	t.Helper()
-	n.RunInput(t, strings.Join(commands, "\n")+"\n", "ip", "-batch", "-")
+	batch := strings.Join(commands, "\n") + "\n"
+	n.RunInput(t, batch, "ip", "-batch", "-")
+	if strings.Contains(batch, "addr add") {
+		Eventually(t, 10*time.Second, func() error { return n.Do(noTentativeAddress) })
+	}
 }
 
 // Sysctl applies settings such as "net.ipv4.ip_forward=1". Only those under net. are taken, since
