@@ -28,6 +28,22 @@ func TestRangesAndAPlainServiceShareAnAddress(t *testing.T) {
 	reaches(t, l, lab.TCP, vip, 80, "web")
 }
 
+func TestSharerIsNotReadyBeforeItsPodIsInTheRules(t *testing.T) {
+	l := lab.Start(t, small)
+	l.Apply(lab.Layer2)
+	vip := service{key: "first", ports: "1000-1999/udp", sharingKey: "k"}.serve(l)
+	service{key: "second", port: 81, ports: "2000-2999/udp", sharingKey: "k"}.apply(l)
+	l.WaitCondition("second", "Programmed", true, "")
+
+	speaker := l.WaitAnswerer(vip).Speaker
+	speaker.Freeze()
+	l.AddPod("second", l.Nodes[0])
+	l.WaitCondition("second", "Ready", false, "Pending")
+	speaker.Thaw()
+	l.WaitReady("second")
+	reaches(t, l, lab.UDP, vip, 2000, "second")
+}
+
 func TestHolderKeepsServingThroughClashes(t *testing.T) {
 	l := lab.Start(t, small)
 	l.Apply(lab.Layer2)

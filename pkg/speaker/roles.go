@@ -116,11 +116,10 @@ func (a *agent) reviewRole(name string) {
 	if b == nil {
 		return
 	}
-	b.role = v1beta1.Role{BGP: a.bgpRole(b), Forwards: a.forwards(b)}
-	for _, address := range b.addresses {
-		if a.responder.Answers(address.IP) {
-			b.role.Layer2 = append(b.role.Layer2, address.IP.String())
-		}
+	b.role = v1beta1.Role{Forwards: a.forwards(b)}
+	// A sharer may have the address announced already. This Service is not Ready until its own pod is in the rules.
+	if b.status.Node != "" || a.hasPodOn(b, func(string) bool { return true }) {
+		b.role.Layer2, b.role.BGP = a.layer2Role(b), a.bgpRole(b)
 	}
 	entry := v1beta1.Progress{LoadBalancer: name, UID: b.lb.UID, Generation: b.lb.Generation, Role: b.role}
 	recorded := roleOf(b.status, a.options.Node)
@@ -137,6 +136,15 @@ func (a *agent) reviewRole(name string) {
 	if !sameRole(b.role, recorded) || unconfirmed && (!sameRole(b.role, v1beta1.Role{}) || a.isWitness(b)) {
 		r.owed[name] = entry
 	}
+}
+
+func (a *agent) layer2Role(b *balancer) (answered []string) {
+	for _, address := range b.addresses {
+		if a.responder.Answers(address.IP) {
+			answered = append(answered, address.IP.String())
+		}
+	}
+	return answered
 }
 
 // bgpRole lists the routes that are out, if this is the one node to say so.
