@@ -108,14 +108,19 @@ func failover(t lab.T, p product, nodes int) {
 	c, victim := watchClaims(t, l), l.Nodes[0]
 	startAll(l)
 
+	measure := func(addresses int) {
+		record(deathOf(nodes, addresses), p.String(), "ms", timeDeaths(t, l, c, victim.Speaker, addresses, false)...)
+		if p == (ours{}) {
+			record(deathOf(nodes, addresses), p.String()+", API server down", "ms", timeDeaths(t, l, c, victim.Speaker, addresses, true)...)
+		}
+	}
 	must(t, create(l, mixedService(numbered(0), "sip")))
-	record(deathOf(nodes, 1), p.String(), "ms", timeDeaths(t, l, c, victim.Speaker, 1, false)...)
+	measure(1)
 	if p == (ours{}) {
-		record(deathOf(nodes, 1), p.String()+", API server down", "ms", timeDeaths(t, l, c, victim.Speaker, 1, true)...)
 		record(fmt.Sprintf("Node of %d excluded by its label", nodes), p.String(), "ms", timeExclusions(t, l, c)...)
 	}
 	inParallel(t, 1, 1000, func(i int) error { return create(l, mixedService(numbered(i), "sip")) })
-	record(deathOf(nodes, 1000), p.String(), "ms", timeDeaths(t, l, c, victim.Speaker, 1000, false)...)
+	measure(1000)
 }
 
 // timeExclusions includes the write of the label.
