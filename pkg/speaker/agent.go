@@ -112,29 +112,41 @@ func (a *agent) turn(ctx context.Context) {
 	a.readLiveness(ctx)
 	if a.mayElect() {
 		elected := a.electQueued()
-		if a.apply() {
+		if a.noteOutcome(a.forwarder.ApplyRules()) {
 			a.finishJoining()
 			a.announce()
 		}
 		a.responder.Flush()
 		if a.join.started {
 			a.routes.flush()
-			a.updateRoles()
 		}
 		if elected > 0 {
 			a.metrics.syncSeconds.Observe(time.Since(start).Seconds())
+		}
+		if a.join.started && a.repairFlows() {
+			a.updateRoles()
 		}
 	}
 	a.sendReport()
 }
 
-// apply puts the rules in place, and reports whether they are.
-func (a *agent) apply() bool {
-	start := time.Now()
-	err := a.forwarder.Apply()
-	if !a.join.joining { // Loading the tables is slow, but no sign of a flood.
-		a.pace.worked(time.Now(), time.Since(start))
+// repairFlows brings conntrack in line when the pace allows, and reports whether nothing waits for that.
+func (a *agent) repairFlows() bool {
+	if !a.forwarder.NeedsRepair() {
+		return true
 	}
+	start := time.Now()
+	if due := a.pace.due(start); start.Before(due) {
+		a.wakeAt(due)
+		return false
+	}
+	a.noteOutcome(a.forwarder.Apply())
+	a.pace.worked(time.Now(), time.Since(start))
+	return true
+}
+
+// noteOutcome takes the result of a change to the kernel, and reports whether it went well.
+func (a *agent) noteOutcome(err error) bool {
 	switch {
 	case err != nil:
 		a.metrics.syncErrors.Inc()

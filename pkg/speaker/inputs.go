@@ -4,7 +4,6 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
-	"time"
 
 	"github.com/lb-controller/lb-controller/api/v1beta1"
 	"github.com/lb-controller/lb-controller/internal/cluster"
@@ -44,11 +43,7 @@ func (a *agent) readInputs() bool {
 	a.readConfig()
 	a.readLinks()
 	a.readServiceCIDRs()
-	if !a.join.joining && a.pace.resting(time.Now()) {
-		a.wakeAt(a.pace.restUntil)
-	} else {
-		a.readServices()
-	}
+	a.readServices()
 	return a.isComplete()
 }
 

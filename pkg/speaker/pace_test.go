@@ -13,22 +13,23 @@ func TestPace(t *testing.T) {
 		every, cost   time.Duration
 		least, atMost int
 	}{
-		{name: "a few changes in a row never wait", changes: 8, every: 12 * ms, cost: 10 * ms, least: 8, atMost: 8},
-		{name: "a steady trickle never waits", changes: 100, every: 200 * ms, cost: 10 * ms, least: 100, atMost: 100},
+		{name: "changes that come together share a repair", changes: 3, every: 5 * ms, cost: 10 * ms, least: 1, atMost: 1},
+		{name: "a few changes in a row need no rest", changes: 8, every: 35 * ms, cost: 10 * ms, least: 8, atMost: 8},
+		{name: "a steady trickle needs no rest", changes: 100, every: 200 * ms, cost: 10 * ms, least: 100, atMost: 100},
 		{name: "a flood gets about a tenth of the time", changes: 10000, every: ms, cost: 10 * ms, least: 90, atMost: 115},
 		{name: "slow work rests for half a second at most", changes: 10000, every: ms, cost: 500 * ms, least: 10, atMost: 11},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			var p pace
-			batches, now, busyUntil := 0, time.Unix(0, 0), time.Time{}
-			for range test.changes {
-				if now = now.Add(test.every); !now.Before(busyUntil) && !p.resting(now) {
-					batches, busyUntil = batches+1, now.Add(test.cost)
-					p.worked(busyUntil, test.cost)
+			repairs, repaired, start := 0, 0, time.Unix(0, 0)
+			for now := start; repaired < test.changes; now = now.Add(ms) {
+				if arrived := min(int(now.Sub(start)/test.every), test.changes); arrived > repaired && !now.Before(p.due(now)) {
+					repairs, repaired, now = repairs+1, arrived, now.Add(test.cost)
+					p.worked(now, test.cost)
 				}
 			}
-			if batches < test.least || batches > test.atMost {
-				t.Errorf("%d changes took %d batches, want %d to %d", test.changes, batches, test.least, test.atMost)
+			if repairs < test.least || repairs > test.atMost {
+				t.Errorf("%d changes took %d repairs, want %d to %d", test.changes, repairs, test.least, test.atMost)
 			}
 		})
 	}

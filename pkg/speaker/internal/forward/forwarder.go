@@ -71,9 +71,10 @@ type Forwarder struct {
 	// watchSockets tells Run that the host's sockets matter.
 	watchSockets atomic.Bool
 
-	applySeconds prometheus.Histogram
-	resyncs      *prometheus.CounterVec
-	flowsDeleted prometheus.Counter
+	applySeconds  prometheus.Histogram
+	repairSeconds prometheus.Histogram
+	resyncs       *prometheus.CounterVec
+	flowsDeleted  prometheus.Counter
 }
 
 // New opens netlink sockets in the calling thread's network namespace. It touches no rule.
@@ -83,7 +84,12 @@ func New(options Options) (*Forwarder, error) {
 		model: newModel(options.Node), wake: options.Wake, log: cmp.Or(options.Log, slog.Default()),
 		applySeconds: metrics.NewHistogram(prometheus.HistogramOpts{
 			Name:    "lb_controller_forward_apply_seconds",
-			Help:    "Time taken to bring nftables and conntrack in line with a batch of changes.",
+			Help:    "Time taken to bring nftables in line with a batch of changes.",
+			Buckets: prometheus.ExponentialBuckets(0.001, 4, 8),
+		}),
+		repairSeconds: metrics.NewHistogram(prometheus.HistogramOpts{
+			Name:    "lb_controller_forward_repair_seconds",
+			Help:    "Time taken to read conntrack and delete the wrong entries.",
 			Buckets: prometheus.ExponentialBuckets(0.001, 4, 8),
 		}),
 		resyncs: metrics.NewCounterVec(prometheus.CounterOpts{
@@ -151,11 +157,23 @@ func (f *Forwarder) Close() {
 // call it again.
 //
 // The first call removes whatever it was not told of, so it must wait until all is known.
-func (f *Forwarder) Apply() error {
+func (f *Forwarder) Apply() error { return f.attempt(true) }
+
+// ApplyRules is Apply without the repair of conntrack, which takes far longer. New flows are
+// served when it returns nil. After an error it is all of Apply.
+func (f *Forwarder) ApplyRules() error { return f.attempt(f.failure != nil) }
+
+// NeedsRepair reports whether ApplyRules has left work for Apply.
+func (f *Forwarder) NeedsRepair() bool { return f.failure == nil && len(f.audit.suspects) > 0 }
+
+func (f *Forwarder) attempt(repair bool) error {
 	if f.failure != nil && !f.retryDue.Swap(false) {
 		return f.failure
 	}
-	if f.failure = f.apply(); f.failure == nil {
+	if f.failure = f.applyRules(); f.failure == nil && repair {
+		f.failure = f.repairFlows()
+	}
+	if f.failure == nil {
 		f.pause = 0
 		f.checkHealth()
 		return nil
@@ -165,14 +183,14 @@ func (f *Forwarder) Apply() error {
 	return f.failure
 }
 
-func (f *Forwarder) apply() error {
+func (f *Forwarder) applyRules() error {
 	if f.tampered.Swap(false) && f.synced {
 		f.log.Warn("another program may have changed the nftables tables; restoring them", "table", ruleset.TableName)
 		f.resyncs.WithLabelValues("tampered").Inc()
 		f.synced = false
 	}
 	f.readSockets()
-	if f.synced && !f.changed() && len(f.audit.suspects) == 0 {
+	if f.synced && !f.changed() {
 		return nil
 	}
 	defer prometheus.NewTimer(f.applySeconds).ObserveDuration()
@@ -190,6 +208,14 @@ func (f *Forwarder) apply() error {
 		}
 	}
 	f.watchSockets.Store(len(f.onNode) > 0)
+	return nil
+}
+
+func (f *Forwarder) repairFlows() error {
+	if len(f.audit.suspects) == 0 {
+		return nil
+	}
+	defer prometheus.NewTimer(f.repairSeconds).ObserveDuration()
 	deleted, err := f.audit.sweep(f.flows)
 	f.flowsDeleted.Add(float64(deleted))
 	return err
