@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -66,11 +67,37 @@ func rangedService(name, app, ports string) *corev1.Service {
 }
 
 func create(l *lab.Lab, service *corev1.Service) error {
-	_, err := l.Kube.CoreV1().Services("default").Create(context.Background(), service, metav1.CreateOptions{})
+	_, err := l.Kube.CoreV1().Services(cmp.Or(service.Namespace, "default")).Create(context.Background(), service, metav1.CreateOptions{})
 	return err
 }
 
 func numbered(i int) string { return fmt.Sprint("s", i) }
+
+// perNamespace keeps Kubernetes' EndpointSlice controller quick: it scans a namespace for each Service.
+const perNamespace = 500
+
+func namespaceOf(i int) string { return fmt.Sprint("many-", i/perNamespace) }
+
+// createMany makes the numbered Services from first up to end. Each namespace gets one pod, "sip-0", on the node.
+func createMany(t lab.T, l *lab.Lab, node *lab.Node, first, end int, shape func(name string) *corev1.Service) {
+	for i := first; i < end; i += perNamespace {
+		l.Applyf("{apiVersion: v1, kind: Namespace, metadata: {name: %s}}", namespaceOf(i))
+		l.AddPod(namespaceOf(i)+"/sip-0", node)
+	}
+	inParallel(t, first, end, func(i int) error {
+		service := shape(numbered(i))
+		service.Namespace = namespaceOf(i)
+		return create(l, service)
+	})
+}
+
+// hastenCreation brings back the older ClusterIP allocator, for jobs that do not time the API
+// server. The present one lists all addresses for each new Service.
+func hastenCreation(l *lab.Lab) {
+	l.StopAPIServer()
+	l.APIServer.Args = append(l.APIServer.Args, "--emulated-version=1.33", "--feature-gates=MultiCIDRServiceAllocator=false")
+	l.StartAPIServer()
+}
 
 // inParallel calls do for each number from first up to end.
 func inParallel(t lab.T, first, end int, do func(i int) error) {

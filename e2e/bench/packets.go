@@ -63,10 +63,10 @@ func packets(t lab.T) {
 	plainNode.FlushRuleset()
 
 	compare(t, l, paths, "1 Service")
-	l.AddPod("filler", ourNode)
-	inParallel(t, 0, 10000, func(i int) error { return create(l, rangedService(numbered(i), "filler", "16384-32767/udp")) })
+	hastenCreation(l)
+	createMany(t, l, ourNode, 0, 10000, func(name string) *corev1.Service { return rangedService(name, "sip", "16384-32767/udp") })
 	waitQuiet(t, l, 3*time.Second)
-	l.WaitReady(numbered(9999))
+	l.WaitReady(namespaceOf(9999) + "/" + numbered(9999))
 	compare(t, l, paths, "10000 Services")
 }
 

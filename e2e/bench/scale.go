@@ -16,9 +16,8 @@ import (
 func scale(t lab.T, p product) {
 	l := startLab(t, p, lab.Options{Proxy: lab.NoProxy})
 	p.configure(l, announceByBGP)
-	l.AddPod("sip-0", l.Nodes[0])
 	grow := func(from, to int) {
-		inParallel(t, from, to, func(i int) error { return create(l, mixedService(numbered(i), "sip")) })
+		createMany(t, l, l.Nodes[0], from, to, func(name string) *corev1.Service { return mixedService(name, "sip") })
 		waitQuiet(t, l, time.Second)
 	}
 
@@ -54,7 +53,7 @@ func coldStarts(t lab.T, l *lab.Lab, p product, count, repeats int) {
 	setStatus := func(status string) time.Duration {
 		started := time.Now()
 		inParallel(t, 0, count, func(i int) error {
-			_, err := l.Kube.CoreV1().Services("default").Patch(context.Background(), numbered(i), types.MergePatchType,
+			_, err := l.Kube.CoreV1().Services(namespaceOf(i)).Patch(context.Background(), numbered(i), types.MergePatchType,
 				[]byte(`{"status":`+status+`}`), metav1.PatchOptions{}, "status")
 			return err
 		})
@@ -87,9 +86,14 @@ func coldStarts(t lab.T, l *lab.Lab, p product, count, repeats int) {
 
 // churn times deleting one Service and creating another, until the new one shows its address.
 func churn(t lab.T, l *lab.Lab, p product, count int) {
-	services, ctx := l.Kube.CoreV1().Services("default"), context.Background()
+	services, ctx := l.Kube.CoreV1().Services(namespaceOf(0)), context.Background()
+	replace := func(deleted, created string) {
+		must(t, services.Delete(ctx, deleted, metav1.DeleteOptions{}))
+		_, err := services.Create(ctx, mixedService(created, "sip"), metav1.CreateOptions{})
+		must(t, err)
+	}
 	waitQuiet(t, l, 3*time.Second)
-	var samples []float64
+	var samples, floor []float64
 	for i := range 5 * *runs {
 		name := fmt.Sprintf("new-%d-%d", count, i)
 		changes, err := services.Watch(ctx, metav1.ListOptions{FieldSelector: "metadata.name=" + name, ResourceVersion: "0", TimeoutSeconds: new(int64(300))})
@@ -100,8 +104,8 @@ func churn(t lab.T, l *lab.Lab, p product, count int) {
 		if i > 0 {
 			deleted = fmt.Sprintf("new-%d-%d", count, i-1)
 		}
-		must(t, services.Delete(ctx, deleted, metav1.DeleteOptions{}))
-		must(t, create(l, mixedService(name, "sip")))
+		replace(deleted, name)
+		floor = append(floor, milliseconds(time.Since(started)))
 		for {
 			service, ok := (<-changes.ResultChan()).Object.(*corev1.Service)
 			if !ok {
@@ -113,9 +117,12 @@ func churn(t lab.T, l *lab.Lab, p product, count int) {
 		samples = append(samples, milliseconds(time.Since(started)))
 		changes.Stop()
 	}
-	must(t, services.Delete(ctx, fmt.Sprintf("new-%d-%d", count, len(samples)-1), metav1.DeleteOptions{}))
-	must(t, create(l, mixedService(numbered(0), "sip")))
-	record(fmt.Sprintf("With %d Services, delete one and create one", count), p.String(), "ms", samples...)
+	replace(fmt.Sprintf("new-%d-%d", count, len(samples)-1), numbered(0))
+	work := fmt.Sprintf("With %d Services, delete one and create one", count)
+	record(work, p.String(), "ms", samples...)
+	if p == (ours{}) {
+		record(work, "floor: the two calls return", "ms", floor...)
+	}
 	record(fmt.Sprintf("Controller's memory at %d Services", count), p.String(), "MB", residentMB(t, l.Controller)...)
 	record(fmt.Sprintf("Speaker's memory at %d Services", count), p.String(), "MB", residentMB(t, processes(l)[1:]...)...)
 }
@@ -123,6 +130,7 @@ func churn(t lab.T, l *lab.Lab, p product, count int) {
 // bystanders measures what Services that are not ours cost a speaker.
 func bystanders(t lab.T) {
 	l := startLab(t, ours{}, lab.Options{Nodes: 1, Proxy: lab.NoProxy})
+	hastenCreation(l)
 	l.Apply(announceByARP)
 	l.AddPod("sip-0", l.Nodes[0])
 	must(t, create(l, mixedService("ours", "sip")))
@@ -134,10 +142,10 @@ func bystanders(t lab.T) {
 		return residentMB(t, l.Nodes[0].Speaker)[0]
 	}
 	before := restartedSize()
-	inParallel(t, 0, 20000, func(i int) error {
-		service := mixedService(numbered(i), "sip")
+	createMany(t, l, l.Nodes[0], 0, 20000, func(name string) *corev1.Service {
+		service := mixedService(name, "sip")
 		service.Spec.Type, service.Spec.AllocateLoadBalancerNodePorts = corev1.ServiceTypeClusterIP, nil
-		return create(l, service)
+		return service
 	})
 	waitQuiet(t, l, 3*time.Second)
 	const work = "Speaker's added memory for 20000 Services of other types"

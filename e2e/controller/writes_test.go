@@ -3,9 +3,11 @@ package controller_test
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 
 	"github.com/lb-controller/lb-controller/api/v1beta1"
 	"github.com/lb-controller/lb-controller/e2e/lab"
@@ -63,6 +65,23 @@ func TestEventsAndWarnings(t *testing.T) {
 		}
 		return nil
 	})
+}
+
+func TestOnlyAServiceThatLosesAnIdentityIsTold(t *testing.T) {
+	l := start(t)
+	l.AddPod("sip-0", l.Nodes[0])
+	// Of two that are made in the same second, the first by name is the older.
+	for _, s := range []struct{ name, annotations string }{
+		{"a-plain", "lb-controller.dev/forwarding: nat"}, {"b-ranged", "lb-controller.dev/ports: 1000-1999/udp"}, {"c-late", "lb-controller.dev/ports: 1500/udp"},
+	} {
+		l.Apply(strings.Replace(service(s.name, s.annotations), "app: "+s.name, "app: sip", 1))
+	}
+	l.WaitCondition("c-late", "Degraded", true, "IdentityTaken", "default/b-ranged", "1500/udp")
+	for _, name := range []string{"a-plain", "b-ranged"} {
+		if conditions := l.Service(name).Status.Conditions; meta.IsStatusConditionTrue(conditions, v1beta1.ConditionDegraded) {
+			t.Errorf("%s has\n%s", name, lab.FormatConditions(conditions))
+		}
+	}
 }
 
 func TestPortThatARefusedEditAddsCarriesAnError(t *testing.T) {

@@ -5,11 +5,14 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/lb-controller/lb-controller/api/v1beta1"
 	"github.com/lb-controller/lb-controller/internal/election"
 	"github.com/lb-controller/lb-controller/internal/service"
 )
+
+var unannounced = service.Fail(service.ReasonPending, "Waiting for a node to announce it.")
 
 // checkAnnounced passes on a node's word alone. The election is run here only to say why there is none.
 func (c *controller) checkAnnounced(e *entry) service.Check {
@@ -21,6 +24,8 @@ func (c *controller) checkAnnounced(e *entry) service.Check {
 	for _, address := range whole.Addresses {
 		if check := c.checkAddress(lb, whole, address); check.Reason == service.ReasonPending {
 			waiting = check
+		} else if check.Reason == string(election.NoEndpoints) && c.awaitsFirstSlice(e) {
+			return unannounced
 		} else if !check.OK {
 			return check
 		}
@@ -41,6 +46,16 @@ func (c *controller) checkAnnounced(e *entry) service.Check {
 		}
 	}
 	return announced
+}
+
+// awaitsFirstSlice spares a new Service the false alarm that it has no pods.
+func (c *controller) awaitsFirstSlice(e *entry) bool {
+	wait := time.Until(e.slicesDueBy)
+	if wait <= 0 || len(c.endpoints.Of(e.key)) > 0 {
+		return false
+	}
+	c.after(wait, func() { c.touch(e) })
+	return true
 }
 
 func (c *controller) checkAddress(lb *v1beta1.LoadBalancer, whole election.Service, address election.Address) service.Check {
@@ -75,7 +90,7 @@ func (c *controller) checkAddress(lb *v1beta1.LoadBalancer, whole election.Servi
 				address.IP, abridge(down, 4, "; ")))
 		}
 	}
-	return service.Fail(service.ReasonPending, "Waiting for a node to announce it.")
+	return unannounced
 }
 
 // candidacy is a stored plan as the election sees it.

@@ -41,9 +41,17 @@ type identityClaim struct {
 	member identityMember
 }
 
+// givesIdentity reports whether nodes make a plan's pods send from its address.
+func givesIdentity(spec *v1beta1.LoadBalancerSpec) bool {
+	if spec.Forwarding == v1beta1.ForwardingDirect {
+		return spec.Delivery == v1beta1.DeliveryAnnounced || spec.Delivery == v1beta1.DeliveryPassthrough
+	}
+	return spec.Ranged && (spec.Delivery == v1beta1.DeliveryAnnounced || spec.Delivery == v1beta1.DeliveryNodeAddresses)
+}
+
 func (c *controller) identityClaims(e *entry) []identityClaim {
 	spec := &e.stored.Spec
-	if spec.Forwarding == v1beta1.ForwardingProxy || spec.Delivery == v1beta1.DeliveryNone || spec.Delivery == v1beta1.DeliveryNodePorts {
+	if !givesIdentity(spec) {
 		return nil
 	}
 	member := identityMember{spec.Service.Created.Unix(), e.stored.Name, e}
