@@ -1,6 +1,7 @@
 package controller_test
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -60,7 +61,7 @@ func TestEventsAndWarnings(t *testing.T) {
 		events, err := lab.List[corev1.Event](l, "events")
 		for _, reason := range []string{"Allocated", "UnknownAnnotation", "InvalidAnnotation"} {
 			if !slices.ContainsFunc(events, func(e corev1.Event) bool { return e.Reason == reason && e.InvolvedObject.UID == l.Service("a").UID }) {
-				return fmt.Errorf("no event %s (%w)", reason, err)
+				return errors.Join(err, fmt.Errorf("no event %s among %d", reason, len(events)))
 			}
 		}
 		return nil

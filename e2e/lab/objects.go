@@ -243,6 +243,8 @@ func (l *Lab) findResource(name string, match func(resource) bool) (resource, er
 			}
 		}
 	}
+	// Discovery has no order, and two groups have "events".
+	slices.SortStableFunc(l.resources, func(a, b resource) int { return strings.Compare(a.Group, b.Group) })
 	if i := slices.IndexFunc(l.resources, match); i >= 0 {
 		return l.resources[i], nil
 	}
