@@ -270,6 +270,9 @@ func (r *Responder) AnnounceAll() { r.fresh = slices.AppendSeq(r.fresh[:0], maps
 
 // Flush returns once the first announcement of each new address has been sent.
 func (r *Responder) Flush() {
+	if len(r.fresh) > 0 {
+		r.hearRivals()
+	}
 	r.announce(r.fresh, false)
 	r.startBursts(r.fresh)
 	// Joining is slow, and the announcements matter more.
@@ -285,6 +288,18 @@ func (r *Responder) Flush() {
 		}
 	}
 	r.fresh, r.regroup = nil, nil
+}
+
+func (r *Responder) hearRivals() {
+	var own sieve
+	for ip := range r.claims {
+		own.add(ip)
+	}
+	for _, p := range r.ports {
+		if err := p.hearRivalsOf(own); err != nil {
+			r.failures[p.Name] = fmt.Errorf("cannot listen for address conflicts on %s: %w", p.Name, err)
+		}
+	}
 }
 
 func (r *Responder) regroupLater(ip netip.Addr) {
