@@ -196,7 +196,7 @@ func (a *agent) readLiveness(ctx context.Context) {
 		a.queue.everything(a.balancers, 0)
 	} else {
 		// Those elections change no winner here, and can wait until the addresses have moved.
-		a.queue.everything(a.balancers, 250*time.Millisecond)
+		a.queue.everything(a.balancers, time.Second)
 	}
 	n.lost, n.changed = 0, false
 }

@@ -297,7 +297,8 @@ func (m *model) settleService(name string, service *Service, d delta, suspects m
 		}
 		m.touched[addr] = true
 	}
-	if len(d) != before || old != nil && next.Announcing && !old.Announcing {
+	// Only a ranged Service's flows depend on where it is announced.
+	if len(d) != before || old != nil && next.spec().Ranged && next.Announcing && !old.Announcing {
 		for _, f := range next.fronts {
 			suspects[f.addr] = true
 		}
