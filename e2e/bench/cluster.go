@@ -44,7 +44,8 @@ kind: BGPAdvertisement
 metadata: {name: wide}`
 
 const (
-	sipPort = 5060
+	sipPort  = 5060
+	rtpRange = "16384-32767/udp"
 	// patience bounds every wait. A peer may take minutes at 5,000 Services.
 	patience = 10 * time.Minute
 )

@@ -30,7 +30,7 @@ func firstAnswer(t lab.T, p product) {
 	if p == (ours{}) {
 		kinds = append(kinds,
 			&kind{work: "Service with a range of 1 port created to first answer", ports: "32767/udp", port: 32767},
-			&kind{work: "Service with a range of 16,384 ports created to first answer", ports: "16384-32767/udp", port: 32767})
+			&kind{work: "Service with a range of 16,384 ports created to first answer", ports: rtpRange, port: 32767})
 	}
 	var floor []float64
 	address, count := netip.MustParseAddr("198.18.0.1"), 0

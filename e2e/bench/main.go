@@ -14,6 +14,8 @@ import (
 	"os/exec"
 	"regexp"
 	"slices"
+	"strconv"
+	"strings"
 	"text/tabwriter"
 	"time"
 
@@ -82,6 +84,11 @@ func runAll() error {
 		if !chosen.MatchString(j.name) {
 			continue
 		}
+		if j.name == "writes-100" && !roomForNeighbors(20000) {
+			failures = errors.Join(failures, errors.New("writes-100 would fill the machine's neighbour table, which all namespaces share; "+
+				"raise net.ipv4.neigh.default.gc_thresh3 to 20000 to run it"))
+			continue
+		}
 		fmt.Fprintf(os.Stderr, "%s %s\n", time.Now().Format(time.TimeOnly), j.name)
 		child := exec.Command(os.Args[0], append(slices.Clone(os.Args[1:]), "-job", j.name)...)
 		child.Stdout, child.Stderr = &output, os.Stderr
@@ -90,6 +97,12 @@ func runAll() error {
 		}
 	}
 	return errors.Join(failures, printTable(&output))
+}
+
+func roomForNeighbors(count int) bool {
+	text, _ := os.ReadFile("/proc/sys/net/ipv4/neigh/default/gc_thresh3") // A container has none.
+	limit, _ := strconv.Atoi(strings.TrimSpace(string(text)))
+	return limit >= count
 }
 
 // row is the samples of one piece of work by one subject.

@@ -40,19 +40,24 @@ func packets(t lab.T) {
 	}
 	plain := sink("plain", plainNode)
 	paths := []path{{"plain routing", plain, plain.V4}}
-	for _, mode := range []string{"proxy", "nat", "direct"} {
-		p, service := path{subject: "lb-controller, " + mode}, rangedService(mode, mode, "16384-32767/udp")
-		if mode == "proxy" {
-			// Local spares kube-proxy its masquerading.
-			p.subject, p.pod, service = "kube-proxy with 1 Service", sink(mode, proxyNode), mixedService(mode, mode)
+	for _, way := range []struct {
+		name, subject, mode, ports string
+		node                       *lab.Node
+	}{
+		{"proxy", "kube-proxy with 1 Service", "proxy", "", proxyNode},
+		{"mixed", "nat", "nat", "", ourNode},
+		{"ranged", "nat, ranged", "nat", rtpRange, ourNode},
+		{"direct", "direct, ranged", "direct", rtpRange, ourNode},
+	} {
+		p, service := path{subject: way.subject, pod: sink(way.name, way.node)}, rangedService(way.name, way.name, way.ports)
+		service.Annotations[v1beta1.AnnotationForwarding] = way.mode
+		if way.mode == "proxy" {
+			// This spares kube-proxy its masquerading.
 			service.Spec.ExternalTrafficPolicy = corev1.ServiceExternalTrafficPolicyLocal
-		} else {
-			p.pod = sink(mode, ourNode)
 		}
-		service.Annotations[v1beta1.AnnotationForwarding] = mode
 		must(t, create(l, service))
-		l.WaitCondition(mode, v1beta1.ConditionProgrammed, true, "")
-		p.address = l.Addresses(mode)[0]
+		l.WaitCondition(way.name, v1beta1.ConditionProgrammed, true, "")
+		p.address = l.Addresses(way.name)[0]
 		waitUntil(t, p.subject+" forwards", 100*time.Millisecond, func() bool { return rate(t, l, p, 64, 64) > 0 })
 		paths = append(paths, p)
 	}
@@ -64,7 +69,7 @@ func packets(t lab.T) {
 
 	compare(t, l, paths, "1 Service")
 	hastenCreation(l)
-	createMany(t, l, ourNode, 0, 10000, func(name string) *corev1.Service { return rangedService(name, "sip", "16384-32767/udp") })
+	createMany(t, l, ourNode, 0, 10000, func(name string) *corev1.Service { return rangedService(name, "sip", rtpRange) })
 	waitQuiet(t, l, 3*time.Second)
 	l.WaitReady(namespaceOf(9999) + "/" + numbered(9999))
 	compare(t, l, paths, "10000 Services")
