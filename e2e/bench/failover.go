@@ -147,8 +147,9 @@ func keepalived(t lab.T) {
 				name := "keepalived-" + node.Name
 				config := l.WriteFile(name+".conf", fmt.Sprintf("global_defs {\n vrrp_version 3\n}\nvrrp_instance lb {\n interface eth0\n virtual_router_id 1\n"+
 					" priority %d\n advert_int %s\n virtual_ipaddress {\n 198.18.0.1/32\n }\n}\n", 200-i, interval))
-				daemons = append(daemons, l.Process(node.Namespace, name, "keepalived", "--dont-fork", "--log-console", "--vrrp",
-					"--use-file", config, "--pid", config+".pid", "--vrrp_pid", config+".vrrp"))
+				// A reboot would remove the PID files.
+				daemons = append(daemons, l.Process(node.Namespace, name, "sh", "-c",
+					`rm -f "$0".*; exec keepalived --dont-fork --log-console --vrrp --use-file "$0" --pid "$0.pid" --vrrp_pid "$0.vrrp"`, config))
 				daemons[i].Start()
 			}
 			record(deathOf(4, 1), "keepalived, advert_int "+interval, "ms", timeDeaths(t, l, c, daemons[0], 1, false)...)

@@ -57,9 +57,6 @@ func firstAnswer(t lab.T, p product) {
 }
 
 func timeFirstAnswer(t lab.T, l *lab.Lab, service *corev1.Service, target netip.AddrPort) (answered, sliced time.Duration) {
-	conn, err := l.LAN.ListenPacket("udp4", ":0")
-	must(t, err)
-	defer conn.Close()
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	defer cancel()
 	slices, err := l.Kube.DiscoveryV1().EndpointSlices("default").Watch(ctx,
@@ -72,14 +69,35 @@ func timeFirstAnswer(t lab.T, l *lab.Lab, service *corev1.Service, target netip.
 		seen <- time.Since(started)
 	}()
 	must(t, create(l, service))
-	go func() {
-		for ctx.Err() == nil {
+	return probeUntilAnswered(ctx, t, l, target).Sub(started), <-seen
+}
+
+// probeUntilAnswered sends a datagram each millisecond. It begins a new flow now and then, since
+// under kube-proxy one that came before the rules can stay dead.
+func probeUntilAnswered(ctx context.Context, t lab.T, l *lab.Lab, target netip.AddrPort) time.Time {
+	const perFlow = 50
+	answered := make(chan time.Time, 1)
+	for ctx.Err() == nil {
+		conn, err := l.LAN.ListenPacket("udp4", ":0")
+		must(t, err)
+		context.AfterFunc(ctx, func() { _ = conn.Close() })
+		go func() {
+			if _, _, err := conn.ReadFrom(make([]byte, 256)); err == nil {
+				select {
+				case answered <- time.Now():
+				default:
+				}
+			}
+		}()
+		for range perFlow {
 			_, _ = conn.WriteTo([]byte("lab-probe 0\n"), net.UDPAddrFromAddrPort(target)) // Failures are the wait being measured.
-			time.Sleep(time.Millisecond)
+			select {
+			case when := <-answered:
+				return when
+			case <-time.After(time.Millisecond):
+			}
 		}
-	}()
-	must(t, conn.SetReadDeadline(time.Now().Add(time.Minute)))
-	_, _, err = conn.ReadFrom(make([]byte, 256))
-	must(t, err)
-	return time.Since(started), <-seen
+	}
+	t.Fatalf("%s never answered", target)
+	return time.Time{}
 }

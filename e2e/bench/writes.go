@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/lb-controller/lb-controller/e2e/lab"
@@ -9,10 +10,16 @@ import (
 
 // writes counts what the controller and all speakers write, Leases aside.
 func writes(t lab.T, nodes int) {
-	l := startLab(t, ours{}, lab.Options{Nodes: nodes, Proxy: lab.NoProxy})
+	// Two cores cannot carry the gossip of 100 speakers at its usual rate, nor their start all at once.
+	l := startLab(t, ours{}, lab.Options{Nodes: nodes, Proxy: lab.NoProxy, SpeakerArgs: []string{"--failover-time=10s"}})
 	l.Apply(announceByARP)
 	l.AddPod("sip-0", l.Nodes[1])
-	l.StartOurs()
+	for batch := range slices.Chunk(processes(l), 10) {
+		for _, process := range batch {
+			process.Start()
+		}
+		l.WaitOurs()
+	}
 	count := func(spell time.Duration, do func()) lab.Writes {
 		recorded := l.RecordWrites()
 		do()
