@@ -162,7 +162,7 @@ func (s *storm) routesAreRight(now snapshot) error {
 			continue
 		}
 		prefix, eligible := netip.PrefixFrom(address, 32), s.Nodes
-		if w := s.services[names[0]]; w.local {
+		if w := s.services[names[0]]; now.plans[w.name].ExternalLocal {
 			eligible = slices.DeleteFunc(slices.Clone(eligible), func(n *lab.Node) bool {
 				return !slices.ContainsFunc(w.pods, func(pod *lab.Pod) bool { return pod.Node == n })
 			})
@@ -204,12 +204,15 @@ func (s *storm) packetsPass(now snapshot) error {
 		if onLAN(address) {
 			client = s.LAN
 		}
-		targets := map[lab.Protocol]uint16{lab.TCP: w.port}
+		targets := map[lab.Protocol]uint16{lab.TCP: plan.Listeners[0].Port}
 		if plan.Ranged {
 			targets[lab.UDP] = plan.Listeners[len(plan.Listeners)-1].Port
 		}
-		if w.ports.first != 0 && meta.IsStatusConditionTrue(now.services[name].Status.Conditions, v1beta1.ConditionReady) {
-			targets[lab.UDP] = w.ports.first
+		if meta.IsStatusConditionTrue(now.services[name].Status.Conditions, v1beta1.ConditionReady) {
+			targets[lab.TCP] = w.port
+			if w.ports.first != 0 {
+				targets[lab.UDP] = w.ports.first
+			}
 		}
 		for protocol, port := range targets {
 			if answer, err := client.Probe(protocol, address, port); err != nil {
