@@ -110,6 +110,31 @@ func leader(l *lab.Lab) string {
 	return fmt.Sprint(*lease.Spec.HolderIdentity, " since ", lease.Spec.AcquireTime)
 }
 
+func TestLogsAreQuietAtRest(t *testing.T) {
+	l := lab.Start(t, lab.Options{Nodes: 2, Proxy: lab.NoProxy})
+	l.Apply(lab.Layer2)
+	l.Apply(lab.BGP)
+	l.ApplyFiles("examples/sip.yaml")
+	l.AddPod("sip-0", l.Nodes[0])
+	l.WaitReady("sip")
+	waitQuiet(l)
+
+	daemons := []*lab.Process{l.Controller, l.Nodes[0].Speaker, l.Nodes[1].Speaker}
+	l.Eventually(func() error {
+		before := map[*lab.Process]string{}
+		for _, daemon := range daemons {
+			before[daemon] = daemon.Log()
+		}
+		time.Sleep(11 * time.Second) // Past the renewal of Leases and the rescan of interfaces.
+		for daemon, log := range before {
+			if added := daemon.Log()[len(log):]; added != "" {
+				return fmt.Errorf("at rest %s logs:\n%s", daemon.Name, added)
+			}
+		}
+		return nil
+	})
+}
+
 // waitQuiet waits until nothing but Leases has been written for a while.
 func waitQuiet(l *lab.Lab) {
 	l.Eventually(func() error {
