@@ -101,3 +101,32 @@ func TestServiceDeletedWhileTheControllerIsDownFreesItsAddress(t *testing.T) {
 		t.Errorf("got %s, want %s", again, address)
 	}
 }
+
+func TestNamesakeMadeWhileTheControllerIsDownKeepsOnlyWhatItAsksFor(t *testing.T) {
+	l := start(t)
+	allocate(l, "gap", "")
+	address := allocate(l, "granted", "")
+	namesakes := map[string]string{"granted": "", "invalid": "lb-controller.dev/ports: 1-9", "unplaced": "lb-controller.dev/pool: absent"}
+	allocate(l, "invalid", "lb-controller.dev/ports: all")
+	allocate(l, "unplaced", "")
+	l.Controller.Stop()
+	l.Delete("services", "gap")
+	for name, annotations := range namesakes {
+		l.Delete("services", name)
+		l.Apply(service(name, annotations))
+	}
+	l.Controller.Start()
+
+	l.WaitCondition("granted", "Allocated", true, "")
+	if got := l.Addresses("granted")[0]; got != address {
+		t.Errorf("got %s, want %s", got, address)
+	}
+	l.WaitCondition("invalid", "Accepted", false, "InvalidAnnotation")
+	l.WaitCondition("unplaced", "Allocated", false, "NoPool")
+	for _, name := range []string{"invalid", "unplaced"} {
+		if addresses := l.Addresses(name); len(addresses) > 0 {
+			t.Fatalf("%s was refused, and serves its namesake's plan on %v", name, addresses)
+		}
+		l.WaitGone("loadbalancers", "default."+name)
+	}
+}

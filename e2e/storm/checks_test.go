@@ -196,7 +196,7 @@ func together[T any](items []T, check func(T) error) error {
 	return errors.Join(faults...)
 }
 
-// packetsPass holds a Ready Service to what it asked for, and any other with a plan and a pod to that plan.
+// packetsPass holds a Ready Service to what it asks for, and any other with a plan and a pod to its last good plan.
 func (s *storm) packetsPass(now snapshot) error {
 	return together(slices.Concat(slices.Collect(maps.Values(s.serving(now)))...), func(name string) error {
 		w, plan := s.services[name], now.plans[name]
@@ -204,15 +204,12 @@ func (s *storm) packetsPass(now snapshot) error {
 		if onLAN(address) {
 			client = s.LAN
 		}
-		targets := map[lab.Protocol]uint16{lab.TCP: plan.Listeners[0].Port}
+		targets := map[lab.Protocol]uint16{lab.TCP: w.port}
 		if plan.Ranged {
 			targets[lab.UDP] = plan.Listeners[len(plan.Listeners)-1].Port
 		}
-		if meta.IsStatusConditionTrue(now.services[name].Status.Conditions, v1beta1.ConditionReady) {
-			targets[lab.TCP] = w.port
-			if w.ports.first != 0 {
-				targets[lab.UDP] = w.ports.first
-			}
+		if w.ports.first != 0 && meta.IsStatusConditionTrue(now.services[name].Status.Conditions, v1beta1.ConditionReady) {
+			targets[lab.UDP] = w.ports.first
 		}
 		for protocol, port := range targets {
 			if answer, err := client.Probe(protocol, address, port); err != nil {

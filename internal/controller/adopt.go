@@ -44,7 +44,9 @@ func (c *controller) ingestLoadBalancers(starting bool) {
 	})
 	for _, e := range found {
 		c.adoptLoadBalancer(e)
-		if e.service == nil && (!starting || e.stored.Spec.Installation != c.installation()) {
+		restored := !starting || e.stored.Spec.Installation != c.installation()
+		e.inherited = !restored && e.service != nil && e.service.UID != e.stored.Spec.Service.UID
+		if restored && e.service == nil {
 			e.awaitedUntil = e.stored.CreationTimestamp.Add(restoreWait)
 			c.after(time.Until(e.awaitedUntil), func() { c.replan(e) })
 		}

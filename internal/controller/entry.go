@@ -30,6 +30,8 @@ type entry struct {
 	retiring bool
 	// awaitedUntil is how long a restored LoadBalancer waits for its Service.
 	awaitedUntil time.Time
+	// inherited is true while plan is that of a namesake, deleted while no controller led.
+	inherited bool
 	// slicesDueBy is how long EndpointSlices may take to follow a change of spec.ports.
 	slicesDueBy time.Time
 	// undecided is true while the verdict waits for them.

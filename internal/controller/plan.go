@@ -81,6 +81,11 @@ func (c *controller) plan(e *entry) {
 			c.waiting[e] = struct{}{}
 		}
 	}
+	if e.inherited && next == e.plan {
+		// A namesake's address may be kept, but not ports that this Service never asked for.
+		e.retiring, next = true, nil
+	}
+	e.inherited = false
 	if next != nil {
 		c.setPlan(e, c.follow(e, *next, spec.ForwardingChosen))
 	}
