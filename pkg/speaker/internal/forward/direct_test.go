@@ -125,3 +125,17 @@ func TestDirectErrorsNameNoPod(t *testing.T) {
 		checkError(t, atPod, pod.addrs.at(f, 205), peer)
 	})
 }
+
+func TestDirectStreamFollowsANewTargetPortAtOnce(t *testing.T) {
+	eachFamily(t, func(t *testing.T, r *rig, f family) {
+		r.serve("a2", 1000, 2000)
+		r.apply(newService("s", direct, "1000-1009/udp", "a2"))
+		conn := r.client(f, 1).connect(t, "udp", vip.at(f, 1000))
+		equal(t, "the pod's port", askOn(t, conn).port, 1000)
+		// The first packet of each version leaves a verdict, which the next one goes by.
+		r.apply(newService("s", direct, "1000-1009->2000-2009/udp", "a2"))
+		for range 2 {
+			equal(t, "the pod's port after the edit", askOn(t, conn).port, 2000)
+		}
+	})
+}

@@ -189,6 +189,7 @@ func (g *group) renderBuckets(pods []netip.Addr, emit func(ruleset.Element)) {
 	if g.id.Hashed() {
 		owners = rendezvous(pods)
 	} else {
+		emit(ruleset.Spread(g.id, pods[0]))
 		dice := ruleset.DiceFor(len(pods))
 		first, owners = dice.First, make([]int, dice.Sides)
 		for i := range owners {

@@ -37,9 +37,14 @@ func (p *program) directRules() {
 
 // directTo takes packets for a direct Service's address, or for one of its pods on this node.
 func (p *program) directTo() *chain {
+	client, pod := p.source.addr, p.destination.addr
 	return p.chain("direct-to", func(c *chain) {
-		c.rule(currentGroup.becomes(recentIn.at(recent(p.source.addr, p.destination)...)), goTo(p.directAgain()))
+		c.rule(currentGroup.becomes(recentIn.at(recent(client, p.destination)...)), goTo(p.chain("direct-same-port", func(c *chain) {
+			c.rule(pod.becomes(clients.at(currentGroup, client)), members.has(currentGroup, pod), forgetGroup, notrack, accept)
+			c.rule(goTo(p.directAgain()))
+		})))
 		c.rule(recentOut.has(recent(p.source.addr, p.destination)...), notrack, accept)
+		c.rule(currentGroup.becomes(recentShifted.at(recent(client, p.destination)...)), goTo(p.directAgain()))
 		c.rule(l4protocol.is(p.icmp()), jump(p.forErrors("errors-for-pod", p.deliverError)))
 		if p.family == ipv6 {
 			const neighborSolicitation = 135
@@ -62,7 +67,9 @@ func (p *program) directIn() *chain {
 		c.rule(groupIsNot(Direct), forgetGroup, accept)
 		dropUnlessAllowed(c, p.destination.addr, p.source.addr)
 		c.rule(defaults.lacks(currentGroup), forgetGroup, accept)
-		c.rule(p.noteRecent(recentIn, p.source.addr, p.destination))
+		port := []field{currentGroup, p.destination.protocol, p.destination.port}
+		c.rule(targets.lacks(port...), p.noteRecent(recentIn, p.source.addr, p.destination))
+		c.rule(targets.has(port...), p.noteRecent(recentShifted, p.source.addr, p.destination))
 		c.rule(count(directEntered), jump(p.pickAndRemember()))
 		c.rule(goTo(p.directDeliver()))
 	})

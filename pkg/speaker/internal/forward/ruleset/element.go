@@ -96,6 +96,9 @@ func Near(g Group, pod netip.Addr) Element {
 	return build(near, pod).number(uint32(g)).addr(pod).done()
 }
 
+// Spread makes the rules roll dice for a group's new flows. The pod only gives the family.
+func Spread(g Group, pod netip.Addr) Element { return build(spread, pod).number(uint32(g)).done() }
+
 // Bucket gives pod the new clients that fall into one bucket.
 func Bucket(g Group, number uint32, pod netip.Addr) Element {
 	return build(buckets, pod).number(uint32(g)).number(number).addr(pod).done()

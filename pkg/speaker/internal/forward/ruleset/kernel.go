@@ -175,11 +175,13 @@ func (k *Kernel) declare(p *program) (err error) {
 func (k *Kernel) queue(change Change) {
 	k.eachSet(change.Remove, false, k.nft.SetDeleteElements)
 	k.eachSet(change.Add, true, k.nft.SetAddElements)
-	// Only what is taken away, or a new restriction, can overturn a verdict.
-	if len(change.Remove) > 0 || change.Inside != nil || slices.ContainsFunc(change.Add, func(e Element) bool { return e.set == restricted }) {
+	// Only what is taken away, a new restriction or a new target port can overturn a verdict.
+	overturns := func(e Element) bool { return e.set == restricted || e.set == targets }
+	if len(change.Remove) > 0 || change.Inside != nil || slices.ContainsFunc(change.Add, overturns) {
 		for _, f := range k.families {
-			k.nft.FlushSet(f.set(recentIn))
-			k.nft.FlushSet(f.set(recentOut))
+			for _, s := range []set{recentIn, recentShifted, recentOut} {
+				k.nft.FlushSet(f.set(s))
+			}
 		}
 	}
 	if change.Inside == nil {

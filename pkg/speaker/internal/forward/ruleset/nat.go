@@ -28,8 +28,8 @@ func (p *program) natRules() {
 	flow, _ := p.flowSide(expr.CtDirOriginal)
 	reply, _ := p.flowSide(expr.CtDirReply)
 	translated := append(ctStatus.hasAny(statusDestNAT), addresses.has(flow.addr)...)
-	sample := p.chain("refresh", func(c *chain) {
-		c.rule(l4protocol.isNot(unix.IPPROTO_TCP), roll(Dice{Sides: refreshEvery}).isNot(word(0)...), accept)
+	natted := ctStatus.hasAny(statusDestNAT | statusSourceNAT)
+	refresh := p.chain("refresh", func(c *chain) {
 		c.rule(translated, goTo(p.refresh("inbound", expr.CtDirOriginal, expr.CtDirReply)))
 		c.rule(addresses.has(reply.addr), goTo(p.refresh("outbound", expr.CtDirReply, expr.CtDirOriginal)))
 	})
@@ -41,7 +41,8 @@ func (p *program) natRules() {
 		p.hook("nat-"+h.name, nftables.ChainTypeNAT, h.hook, beforeProxy).
 			rule(addresses.has(p.destination.addr), goTo(p.natIn()))
 		p.hook("filter-"+h.name, nftables.ChainTypeFilter, h.hook, afterProxy).
-			rule(ctStatus.hasAny(statusDestNAT|statusSourceNAT), goTo(sample)).
+			rule(natted, l4protocol.isNot(unix.IPPROTO_TCP), roll(Dice{Sides: refreshEvery}).isNot(word(0)...), accept).
+			rule(natted, goTo(refresh)).
 			rule(poolAddresses.has(p.destination.addr), goTo(p.unserved()))
 	}
 	p.hook("nat-input", nftables.ChainTypeNAT, nftables.ChainHookInput, beforeCNI).
@@ -54,29 +55,29 @@ func (p *program) natRules() {
 // natIn picks a pod for a new flow. It writes the pod into the packet as direct does, where the
 // next lookup can use it, and then has conntrack repeat that for the rest of the flow.
 func (p *program) natIn() *chain {
-	front, client := p.destination.addr, p.source.addr
-	return p.chain("nat-in", func(c *chain) {
-		c.rule(p.isProbe(), p.toThisHost())
-		c.rule(p.find("find-listener", listenerPorts, p.destination))
-		useInsideGroup(c, front, client)
-		dropUnlessAllowed(c, front, client)
-		c.rule(defaults.lacks(currentGroup), forgetGroup, goTo(p.ping()))
-		c.rule(jump(p.pick()))
+	front, client, pod := p.destination.addr, p.source.addr, p.destination.addr
+	deliver := goTo(p.chain("nat-deliver", func(c *chain) {
 		c.rule(p.toPodPort("to-pod-port", p.destination))
 		c.rule(forgetGroup, count(natEntered))
 		p.bind(c, expr.NATTypeDestNAT, p.destination)
-	})
-}
-
-func (p *program) pick() *chain {
-	pod := p.destination.addr
-	return p.chain("pick", func(c *chain) {
-		c.rule(groupIs(Ranged), members.has(currentGroup, p.source.addr), pod.becomes(p.source.addr), back)
-		c.rule(groupIs(memoryMask), goTo(p.pickAndRemember()))
-		for _, d := range dice {
-			c.rule(pod.becomes(buckets.at(currentGroup, roll(d))), back)
-		}
-		c.rule(pod.becomes(defaults.at(currentGroup)))
+	}))
+	return p.chain("nat-in", func(c *chain) {
+		c.rule(p.isProbe(), p.toThisHost())
+		c.rule(p.find("find-listener", listenerPorts, p.destination))
+		c.rule(p.useInsideGroup("inside-group", front, client))
+		dropUnlessAllowed(c, front, client)
+		c.rule(groupIs(memoryMask), defaults.has(currentGroup), goTo(p.chain("nat-by-client", func(c *chain) {
+			c.rule(groupIs(Ranged), members.has(currentGroup, client), pod.becomes(client), deliver)
+			c.rule(jump(p.pickAndRemember()))
+			c.rule(deliver)
+		})))
+		c.rule(spread.has(currentGroup), jump(p.chain("nat-at-random", func(c *chain) {
+			for _, d := range dice {
+				c.rule(pod.becomes(buckets.at(currentGroup, roll(d))), deliver)
+			}
+		})))
+		c.rule(pod.becomes(defaults.at(currentGroup)), deliver)
+		c.rule(forgetGroup, goTo(p.ping()))
 	})
 }
 
@@ -118,9 +119,11 @@ func (p *program) natOut() *chain {
 	return p.chain("nat-out", func(c *chain) {
 		c.rule(p.find("find-listener-inbound", listenerPorts, flow))
 		c.rule(noGroup, accept)
-		c.rule(count(natLeft), near.has(currentGroup, client), near.has(currentGroup, pod), forgetGroup, fromService)
 		// Between two nodes each direction is a flow of its own: see directTo.
-		c.rule(groupIs(Sliced), l4protocol.is(unix.IPPROTO_UDP), ownSlices.has(flow.addr, client, p.source.port), forgetGroup, fromService)
+		c.rule(count(natLeft), groupIs(Sliced), l4protocol.is(unix.IPPROTO_UDP), ownSlices.has(flow.addr, client, p.source.port), forgetGroup, fromService)
+		// Most flows come from elsewhere to a pod on this node, and need nothing.
+		c.rule(near.has(currentGroup, pod), near.lacks(currentGroup, client), stateless.lacks(pod), forgetGroup, accept)
+		c.rule(near.has(currentGroup, client), near.has(currentGroup, pod), forgetGroup, fromService)
 		c.rule(localPods.has(client), forgetGroup, accept)
 		c.rule(near.lacks(currentGroup, pod), goTo(p.chain("nat-out-far", func(c *chain) {
 			c.rule(forThisHost, forgetGroup, accept)
@@ -156,7 +159,7 @@ func (p *program) refresh(way string, fromClient, fromPod uint32) *chain {
 	return p.chain("refresh-"+way, func(c *chain) {
 		c.rule(p.find("find-listener-"+way, listenerPorts, front))
 		c.rule(groupIsNot(memoryMask), forgetGroup, accept)
-		useInsideGroup(c, front.addr, client)
+		c.rule(p.useInsideGroup("inside-group-"+way, front.addr, client))
 		c.rule(members.has(currentGroup, pod), jump(p.remember("remember-"+way, client, pod)))
 		c.rule(forgetGroup)
 	})

@@ -126,10 +126,12 @@ func leaveIfInside(c *chain, addr field) {
 }
 
 // useInsideGroup lets clients in the cluster reach every pod of a Service whose policy is Local.
-func useInsideGroup(c *chain, front, client field) {
-	for _, s := range []set{inside, localPods} {
-		c.rule(insideGroups.has(front, currentGroup), s.has(client), currentGroup.becomes(insideGroups.at(front, currentGroup)))
-	}
+func (p *program) useInsideGroup(name string, front, client field) clause {
+	return append(insideGroups.has(front, currentGroup), jump(p.chain(name, func(c *chain) {
+		for _, s := range []set{inside, localPods} {
+			c.rule(s.has(client), currentGroup.becomes(insideGroups.at(front, currentGroup)), back)
+		}
+	}))...)
 }
 
 func dropUnlessAllowed(c *chain, front, client field) {

@@ -23,6 +23,7 @@ const (
 	insideGroups
 	members
 	near
+	spread
 	buckets
 	defaults
 	clients
@@ -36,6 +37,7 @@ const (
 	identitySpanGroups
 	spans
 	recentIn
+	recentShifted
 	recentOut
 	sourcePorts
 	sourceAddresses
@@ -87,6 +89,7 @@ var layouts = [setCount]layout{
 	insideGroups:       {name: "inside-groups", key: []column{address, group}, value: group},
 	members:            {name: "members", key: []column{group, address}},
 	near:               {name: "near", key: []column{group, address}},
+	spread:             {name: "spread", key: []column{group}},
 	buckets:            {name: "buckets", key: []column{group, bucket}, value: address},
 	defaults:           {name: "defaults", key: []column{group}, value: address},
 	clients:            {name: "clients", key: []column{group, address}, value: address, learned: maxClients},
@@ -100,6 +103,7 @@ var layouts = [setCount]layout{
 	identitySpanGroups: {name: "identity-span-groups", key: []column{address, protocol}, value: group},
 	spans:              {name: "spans", key: []column{span, port}, interval: true},
 	recentIn:           {name: "recent-in", key: []column{address, address, protocol, port}, value: group, learned: maxRecent},
+	recentShifted:      {name: "recent-shifted", key: []column{address, address, protocol, port}, value: group, learned: maxRecent},
 	recentOut:          {name: "recent-out", key: []column{address, address, protocol, port}, value: group, learned: maxRecent},
 	sourcePorts:        {name: "source-ports", key: []column{address, protocol, port}, value: port},
 	sourceAddresses:    {name: "source-addresses", key: []column{address, group}, value: address},
