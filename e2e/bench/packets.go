@@ -2,6 +2,7 @@ package main
 
 import (
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -23,6 +24,9 @@ type path struct {
 	pod     *lab.Pod
 	address netip.Addr
 }
+
+// proxyPath is kube-proxy's place among the paths. Plain routing comes before it, and ours after.
+const proxyPath = 1
 
 // packets measures forwarding rates. A veth runs the whole path on the sender's core, so the rate
 // is that of one core. Our node also has kube-proxy's rules, as it would in a cluster.
@@ -58,7 +62,7 @@ func packets(t lab.T) {
 		must(t, create(l, service))
 		l.WaitCondition(way.name, v1beta1.ConditionProgrammed, true, "")
 		p.address = l.Addresses(way.name)[0]
-		waitUntil(t, p.subject+" forwards", 100*time.Millisecond, func() bool { return rate(t, l, p, 64, 64) > 0 })
+		waitUntil(t, p.subject+" forwards", 100*time.Millisecond, func() bool { return rates(t, l, []path{p}, 64, turn)[0] > 0 })
 		paths = append(paths, p)
 	}
 	// Their rules stay. With thousands of Services, kube-proxy would take the machine.
@@ -75,53 +79,83 @@ func packets(t lab.T) {
 	compare(t, l, paths, "10000 Services")
 }
 
-// compare takes turns among the paths, so that noise falls on all alike.
+// compare records each path's rates, and ours also as a share of kube-proxy's in the same run.
 func compare(t lab.T, l *lab.Lab, paths []path, size string) {
 	for _, work := range []struct {
 		name         string
 		flows, total int
-	}{{"Packets a second", 64, 128000}, {"New flows a second", 32000, 32000}} {
-		samples := make([][]float64, len(paths))
+	}{{"Packets a second", 64, 64000}, {"New flows a second", 32000, 32000}} {
+		samples, shares := make([][]float64, len(paths)), make([][]float64, len(paths))
 		for range 3 * *runs {
-			for i, p := range paths {
-				samples[i] = append(samples[i], rate(t, l, p, work.flows, work.total)/1000)
+			measured := rates(t, l, paths, work.flows, work.total)
+			for i, rate := range measured {
+				samples[i], shares[i] = append(samples[i], rate/1000), append(shares[i], rate/measured[proxyPath])
 			}
 		}
 		for i, p := range paths {
 			record(fmt.Sprintf("%s, with %s", work.name, size), p.subject, "k/s", samples[i]...)
+			if i > proxyPath {
+				record(fmt.Sprintf("%s, with %s, over kube-proxy's", work.name, size), p.subject, "times", shares[i]...)
+			}
 		}
 	}
 }
 
-// rate sends datagrams on so many flows, and returns how many the pod got each second.
-func rate(t lab.T, l *lab.Lab, p path, flows, total int) float64 {
-	node := p.pod.Node
-	node.Run(t, "conntrack", "-F")
-	frames := make([][]byte, flows)
-	for i := range frames {
-		frames[i] = frame(node.MAC, netip.AddrPortFrom(l.LAN.From(i).V4, uint16(10000+i)), netip.AddrPortFrom(p.address, sipPort))
+// turn is how many datagrams a path gets at a time. The machine's speed drifts, and all namespaces
+// share one conntrack hash table, so short turns are what puts the paths on an equal footing.
+const turn = 640
+
+// rates sends datagrams on so many flows of each path, and returns how many its pod got each second.
+// It goes by the median turn, which leaves out those that another process interrupted.
+func rates(t lab.T, l *lab.Lab, paths []path, flows, total int) []float64 {
+	for _, node := range l.Nodes {
+		node.Run(t, "conntrack", "-F")
 	}
-	received := func() (count uint64) {
-		must(t, p.pod.Do(func() error {
-			link, err := netlink.LinkByName("eth0")
-			if err == nil {
-				count = link.Attrs().Statistics.RxPackets
-			}
+	frames, before, took := make([][][]byte, len(paths)), make([]uint64, len(paths)), make([][]time.Duration, len(paths))
+	for i, p := range paths {
+		before[i] = received(t, p.pod)
+		for flow := range flows {
+			source := netip.AddrPortFrom(l.LAN.From(flow).V4, uint16(10000+flow))
+			frames[i] = append(frames[i], frame(p.pod.Node.MAC, source, netip.AddrPortFrom(p.address, sipPort)))
+		}
+	}
+	must(t, l.LAN.Do(func() error {
+		fd, err := openRaw("eth0")
+		if err != nil {
 			return err
-		}))
-		return count
+		}
+		defer unix.Close(fd)
+		for sent := 0; sent < total; sent += turn {
+			for i := range paths {
+				elapsed, err := blast(fd, frames[i], sent)
+				if err != nil {
+					return err
+				}
+				took[i] = append(took[i], elapsed)
+			}
+		}
+		return nil
+	}))
+	measured := make([]float64, len(paths))
+	for i, p := range paths {
+		// A few are the link's own chatter.
+		if got := received(t, p.pod) - before[i]; got >= uint64(total)/2 {
+			slices.Sort(took[i])
+			measured[i] = float64(got) / float64(len(took[i])) / took[i][len(took[i])/2].Seconds()
+		}
 	}
-	before := received()
-	var took time.Duration
-	must(t, l.LAN.Do(func() (err error) {
-		took, err = blast(frames, total)
+	return measured
+}
+
+func received(t lab.T, pod *lab.Pod) (count uint64) {
+	must(t, pod.Do(func() error {
+		link, err := netlink.LinkByName("eth0")
+		if err == nil {
+			count = link.Attrs().Statistics.RxPackets
+		}
 		return err
 	}))
-	// A few are the link's own chatter.
-	if got := received() - before; got >= uint64(total)/2 {
-		return float64(got) / took.Seconds()
-	}
-	return 0
+	return count
 }
 
 func frame(to net.HardwareAddr, source, target netip.AddrPort) []byte {
@@ -137,38 +171,35 @@ func frame(to net.HardwareAddr, source, target netip.AddrPort) []byte {
 	return slices.Concat(to, []byte{2, 0, 0, 0, 0, 1, 8, 0}, ip, udp, []byte{0, 8 + payload, 0, 0}, make([]byte, payload))
 }
 
-// blast sends frames from eth0 in batches, so that system calls do not blur the difference between paths.
-func blast(frames [][]byte, total int) (time.Duration, error) {
-	eth0, err := net.InterfaceByName("eth0")
+func openRaw(name string) (fd int, err error) {
+	link, err := net.InterfaceByName(name)
 	if err != nil {
 		return 0, err
 	}
-	fd, err := unix.Socket(unix.AF_PACKET, unix.SOCK_RAW, 0)
-	if err != nil {
+	if fd, err = unix.Socket(unix.AF_PACKET, unix.SOCK_RAW, 0); err != nil {
 		return 0, err
 	}
-	defer unix.Close(fd)
-	if err := unix.Bind(fd, &unix.SockaddrLinklayer{Ifindex: eth0.Index}); err != nil {
-		return 0, err
+	if err = unix.Bind(fd, &unix.SockaddrLinklayer{Ifindex: link.Index}); err != nil {
+		return 0, errors.Join(err, unix.Close(fd))
 	}
-	type message struct {
+	return fd, nil
+}
+
+// blast sends one turn of frames in one system call, so that its cost does not blur the difference between paths.
+func blast(fd int, frames [][]byte, first int) (time.Duration, error) {
+	messages := make([]struct {
 		header unix.Msghdr
 		_      uint32
-	}
-	messages := make([]message, len(frames))
-	for i, frame := range frames {
+	}, turn)
+	for i := range messages {
+		frame := frames[(first+i)%len(frames)]
 		messages[i].header.Iov = &unix.Iovec{Base: &frame[0]}
 		messages[i].header.Iov.SetLen(len(frame))
 		messages[i].header.SetIovlen(1)
 	}
-
-	const batch = 64
 	started := time.Now()
-	for sent := 0; sent < total; sent += batch {
-		first := unsafe.Pointer(&messages[sent%len(messages)])
-		if _, _, errno := unix.Syscall6(unix.SYS_SENDMMSG, uintptr(fd), uintptr(first), batch, 0, 0, 0); errno != 0 {
-			return 0, errno
-		}
+	if _, _, errno := unix.Syscall6(unix.SYS_SENDMMSG, uintptr(fd), uintptr(unsafe.Pointer(&messages[0])), turn, 0, 0, 0); errno != 0 {
+		return 0, errno
 	}
 	return time.Since(started), nil
 }
