@@ -24,10 +24,10 @@ func newControllerCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			options := controller.Options{Class: class, MetalLBNamespace: shared.metalLBNamespace, Matrix: capabilities.Builtin()}
 			if options.DefaultForwarding, err = service.ParseForwarding(forwarding); err != nil {
-				return fmt.Errorf("--default-forwarding: %w", err)
+				return exitError{code: 2, err: fmt.Errorf("--default-forwarding: %w", err)}
 			}
 			if options.NodePortRange, err = ports.ParseRange(nodePorts); err != nil {
-				return fmt.Errorf("--node-port-range: %w", err)
+				return exitError{code: 2, err: fmt.Errorf("--node-port-range: %w", err)}
 			}
 			// A replica that stands by is ready: it is there to take over.
 			d, err := shared.start(cmd.Context(), "controller", func() bool { return true })

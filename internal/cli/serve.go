@@ -50,7 +50,7 @@ type daemon struct {
 func (f *daemonFlags) start(ctx context.Context, component string, ready func() bool) (daemon, error) {
 	var level slog.Level
 	if err := level.UnmarshalText([]byte(f.logLevel)); err != nil {
-		return daemon{}, fmt.Errorf("--log-level %q is not debug, info, warn or error", f.logLevel)
+		return daemon{}, exitError{code: 2, err: fmt.Errorf("--log-level %q is not debug, info, warn or error", f.logLevel)}
 	}
 	d := daemon{
 		log:     slog.New(slog.NewJSONHandler(os.Stderr, &slog.HandlerOptions{Level: level})),

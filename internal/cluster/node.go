@@ -1,4 +1,5 @@
-// Package cluster holds slim views of Nodes and EndpointSlices.
+// Package cluster holds what the controller and the speakers must read alike: slim views of
+// Nodes and EndpointSlices, and what a stored plan means.
 package cluster
 
 import (

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/lb-controller/lb-controller/api/v1beta1"
+	"github.com/lb-controller/lb-controller/internal/cluster"
 	"github.com/lb-controller/lb-controller/pkg/ports"
 )
 
@@ -41,17 +42,9 @@ type identityClaim struct {
 	member identityMember
 }
 
-// givesIdentity reports whether nodes make a plan's pods send from its address.
-func givesIdentity(spec *v1beta1.LoadBalancerSpec) bool {
-	if spec.Forwarding == v1beta1.ForwardingDirect {
-		return spec.Delivery == v1beta1.DeliveryAnnounced || spec.Delivery == v1beta1.DeliveryPassthrough
-	}
-	return spec.Ranged && (spec.Delivery == v1beta1.DeliveryAnnounced || spec.Delivery == v1beta1.DeliveryNodeAddresses)
-}
-
 func (c *controller) identityClaims(e *entry) []identityClaim {
 	spec := &e.stored.Spec
-	if !givesIdentity(spec) {
+	if !cluster.GivesIdentity(spec, spec.Forwarding == v1beta1.ForwardingDirect) {
 		return nil
 	}
 	member := identityMember{spec.Service.Created.Unix(), e.stored.Name, e}
@@ -64,7 +57,7 @@ func (c *controller) identityClaims(e *entry) []identityClaim {
 				target, found = slice.Port(*listener.ServicePort)
 			}
 			if found {
-				spans = append(spans, movedTo(spanOf(listener.PortRange), target))
+				spans = append(spans, movedTo(cluster.SpanOf(listener.PortRange), target))
 			}
 		}
 		set := ports.NewSet(spans...)

@@ -125,7 +125,7 @@ func outsidePort(spec *v1beta1.LoadBalancerSpec, port corev1.ServicePort) (outsi
 }
 
 func covers(r v1beta1.PortRange, port corev1.ServicePort) bool {
-	return (r.Protocol == string(ports.All) || r.Protocol == string(port.Protocol)) && spanOf(r).Contains(uint16(port.Port))
+	return (r.Protocol == string(ports.All) || r.Protocol == string(port.Protocol)) && cluster.SpanOf(r).Contains(uint16(port.Port))
 }
 
 // carries reports whether one of the parts behind an address has the port.
@@ -143,9 +143,9 @@ func assignedPorts(lb *v1beta1.LoadBalancer) string {
 	}
 	var entries []string
 	for _, listener := range lb.Spec.Listeners {
-		span := spanOf(listener.PortRange)
+		span := cluster.SpanOf(listener.PortRange)
 		insideBlock := listener.ServicePort != nil && slices.ContainsFunc(lb.Spec.Listeners, func(block v1beta1.Listener) bool {
-			return block.ServicePort == nil && block.Protocol == listener.Protocol && spanOf(block.PortRange).Contains(listener.Port)
+			return block.ServicePort == nil && block.Protocol == listener.Protocol && cluster.SpanOf(block.PortRange).Contains(listener.Port)
 		})
 		if listener.AutoFor != 0 && !insideBlock {
 			entries = append(entries, fmt.Sprintf("%s->%s", span.Range, movedTo(span, listener.AutoFor)))

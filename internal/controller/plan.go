@@ -157,13 +157,7 @@ func (c *controller) hostNetworkEndpoint(key kube.Key) string {
 }
 
 func (c *controller) balancerFor(e *entry, spec service.Spec, decision capabilities.Plan) providers.Balancer {
-	return providers.Balancer{
-		Service: e.name(), Request: spec.Request, Plan: decision,
-		Placement: providers.Placement{
-			Pool: spec.Pool, SharingKey: spec.SharingKey, Labels: e.service.Labels,
-			NamespaceLabels: c.namespaces[e.key.Namespace].labels, Selector: e.service.Spec.Selector,
-		},
-	}
+	return spec.Balancer(e.service, decision, c.namespaces[e.key.Namespace].labels)
 }
 
 // allocate gets an accepted Service its addresses and ports, and returns its plan.

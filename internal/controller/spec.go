@@ -10,6 +10,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/lb-controller/lb-controller/api/v1beta1"
+	"github.com/lb-controller/lb-controller/internal/cluster"
 	"github.com/lb-controller/lb-controller/internal/service"
 	"github.com/lb-controller/lb-controller/pkg/capabilities"
 	"github.com/lb-controller/lb-controller/pkg/ports"
@@ -65,7 +66,7 @@ func applyGrant(spec *v1beta1.LoadBalancerSpec, result providers.Result) {
 	}
 	for i := range spec.Listeners {
 		if listener := &spec.Listeners[i]; listener.AutoFor != 0 {
-			listener.PortRange = portRangeOf(movedTo(spanOf(listener.PortRange), result.AutoPorts[listener.AutoFor]))
+			listener.PortRange = portRangeOf(movedTo(cluster.SpanOf(listener.PortRange), result.AutoPorts[listener.AutoFor]))
 		}
 	}
 }
@@ -128,7 +129,7 @@ func balancerOf(spec *v1beta1.LoadBalancerSpec) providers.Balancer {
 		}
 	}
 	for _, stored := range spec.Listeners {
-		listener := capabilities.Listener{Span: spanOf(stored.PortRange), Target: stored.TargetPort, NodePort: stored.NodePort}
+		listener := capabilities.Listener{Span: cluster.SpanOf(stored.PortRange), Target: stored.TargetPort, NodePort: stored.NodePort}
 		if stored.ServicePort != nil {
 			listener.InSpec, listener.Name = true, *stored.ServicePort
 		}
@@ -188,7 +189,7 @@ func partsOf(spec *v1beta1.LoadBalancerSpec) []capabilities.Part {
 	for i, stored := range spec.Parts {
 		parts[i] = capabilities.Part{Index: int(stored.Index), Family: capabilities.Family(stored.Family)}
 		for _, portRange := range stored.Listeners {
-			parts[i].Listeners = append(parts[i].Listeners, spanOf(portRange))
+			parts[i].Listeners = append(parts[i].Listeners, cluster.SpanOf(portRange))
 		}
 		parts[i].Widened = !ports.NewSet(parts[i].Listeners...).Subtract(asked).Empty()
 	}
@@ -198,7 +199,7 @@ func partsOf(spec *v1beta1.LoadBalancerSpec) []capabilities.Part {
 func listenerSet(spec *v1beta1.LoadBalancerSpec) ports.Set {
 	spans := make([]ports.Span, len(spec.Listeners))
 	for i, listener := range spec.Listeners {
-		spans[i] = spanOf(listener.PortRange)
+		spans[i] = cluster.SpanOf(listener.PortRange)
 	}
 	return ports.NewSet(spans...)
 }
@@ -222,10 +223,6 @@ func addressTexts(spec *v1beta1.LoadBalancerSpec) []string {
 		}
 	}
 	return addresses
-}
-
-func spanOf(r v1beta1.PortRange) ports.Span {
-	return ports.Span{Protocol: ports.Protocol(r.Protocol), Range: ports.Range{First: r.Port, Last: r.EndPort}}
 }
 
 func portRangeOf(span ports.Span) v1beta1.PortRange {

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/lb-controller/lb-controller/api/v1beta1"
+	"github.com/lb-controller/lb-controller/internal/cluster"
 	"github.com/lb-controller/lb-controller/internal/election"
 	"github.com/lb-controller/lb-controller/internal/service"
 )
@@ -54,7 +55,7 @@ func (c *controller) podsWithoutSlice(e *entry) string {
 	}
 	count := math.MaxInt
 	for _, listener := range spec.Listeners {
-		if width := spanOf(listener.PortRange).Len(); width > 1 {
+		if width := cluster.SpanOf(listener.PortRange).Len(); width > 1 {
 			count = min(count, width/int(spec.PortsPerPod))
 		}
 	}

@@ -47,13 +47,8 @@ func (r *rehearsal) add(o manifest.Object, s *corev1.Service, spec service.Spec,
 	if !r.hasPools || profile.Name() != r.provider.Profile(false) || plan.Verdict == capabilities.Reject || spec.Request.ClusterIPOnly {
 		return
 	}
-	r.claims = append(r.claims, claim{o, providers.Balancer{
-		Service: providers.ServiceName{Namespace: s.Namespace, Name: s.Name}, Request: spec.Request, Plan: plan,
-		Placement: providers.Placement{
-			Pool: spec.Pool, SharingKey: spec.SharingKey, Labels: s.Labels, Selector: s.Spec.Selector,
-			NamespaceLabels: labels.Merge(r.namespaces[s.Namespace], labels.Set{corev1.LabelMetadataName: s.Namespace}),
-		},
-	}})
+	namespaceLabels := labels.Merge(r.namespaces[s.Namespace], labels.Set{corev1.LabelMetadataName: s.Namespace})
+	r.claims = append(r.claims, claim{o, spec.Balancer(s, plan, namespaceLabels)})
 }
 
 func (r *rehearsal) run(report *Report) {

@@ -15,6 +15,7 @@ import (
 	"github.com/lb-controller/lb-controller/api/v1beta1"
 	"github.com/lb-controller/lb-controller/pkg/capabilities"
 	"github.com/lb-controller/lb-controller/pkg/ports"
+	"github.com/lb-controller/lb-controller/pkg/providers"
 )
 
 // Options are the settings that reading depends on.
@@ -33,6 +34,16 @@ type Spec struct {
 	// ForwardingChosen is true when the Service names its forwarding mode itself.
 	ForwardingChosen bool
 	Warnings         []Problem
+}
+
+// Balancer is what a provider is asked for, given the Service that the Spec was read from and its plan.
+func (s Spec) Balancer(service *corev1.Service, plan capabilities.Plan, namespaceLabels map[string]string) providers.Balancer {
+	return providers.Balancer{
+		Service: providers.ServiceName{Namespace: service.Namespace, Name: service.Name}, Request: s.Request, Plan: plan,
+		Placement: providers.Placement{
+			Pool: s.Pool, SharingKey: s.SharingKey, Labels: service.Labels, NamespaceLabels: namespaceLabels, Selector: service.Spec.Selector,
+		},
+	}
 }
 
 // Problem is a condition's reason, and a message that gives the cause and the cure.

@@ -13,6 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/utils/ptr"
@@ -63,7 +64,8 @@ func (r Reader) Service(ctx context.Context, key kube.Key) (Service, error) {
 		lb = &plans.Items[0]
 	}
 	s := describe(svc, lb)
-	if lb != nil && (s.Verdict == "Reject" || len(s.Conditions) > 1 && s.Conditions[1].Status == string(metav1.ConditionFalse)) {
+	refused := func(kind string) bool { return meta.IsStatusConditionFalse(svc.Status.Conditions, kind) }
+	if lb != nil && (refused(v1beta1.ConditionAccepted) || refused(v1beta1.ConditionAllocated)) {
 		notes = append(notes, "The address and ports shown are those of the last good plan, which stays in force.")
 	}
 	selector := metav1.ListOptions{LabelSelector: discoveryv1.LabelServiceName + "=" + key.Name}

@@ -137,7 +137,7 @@ func portsOf(svc *corev1.Service, lb *v1beta1.LoadBalancer) []string {
 	words := []string{}
 	if lb != nil {
 		for _, l := range lb.Spec.Listeners {
-			spans = append(spans, ports.Span{Protocol: ports.Protocol(l.Protocol), Range: ports.Range{First: l.Port, Last: l.EndPort}})
+			spans = append(spans, cluster.SpanOf(l.PortRange))
 		}
 	} else {
 		picked, err := entriesOf(svc)

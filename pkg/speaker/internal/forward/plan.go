@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lb-controller/lb-controller/api/v1beta1"
+	"github.com/lb-controller/lb-controller/internal/cluster"
 	"github.com/lb-controller/lb-controller/pkg/ports"
 	"github.com/lb-controller/lb-controller/pkg/speaker/internal/forward/ruleset"
 )
@@ -174,8 +175,7 @@ func (p planner) route(f *front) {
 	}
 	flags := p.flags(f.addr.Is6(), backends)
 	first := !slices.ContainsFunc(p.fronts, func(other *front) bool { return other.identity && other.addr.Is6() == f.addr.Is6() })
-	f.identity = first && (f.kind == poolFront && flags&ruleset.Direct != 0 ||
-		spec.Ranged && (f.kind == nodeFront || f.kind == poolFront && spec.Delivery == v1beta1.DeliveryAnnounced))
+	f.identity = first && f.kind != clusterFront && cluster.GivesIdentity(spec, flags&ruleset.Direct != 0)
 	local := spec.ExternalLocal
 	if f.kind == clusterFront {
 		local = spec.InternalLocal
