@@ -64,17 +64,28 @@ var faults = []fault{
 	}},
 	{name: "kill the API server", inflict: func(s *storm) func() {
 		s.StopAPIServer()
-		return s.StartAPIServer
+		return func() {
+			s.StartAPIServer()
+			// kube-proxy's watches back off for a minute and more.
+			restartProxies(s.Nodes...)
+		}
 	}},
 	{name: "flush a ruleset", inflict: func(s *storm) func() {
 		node := pick(s, s.Nodes)
 		node.FlushRuleset()
-		// kube-proxy is not under test, and restores its own rules only at its next full sync.
-		return func() {
+		// kube-proxy restores its own rules only at its next full sync.
+		return func() { restartProxies(node) }
+	}},
+}
+
+// restartProxies hastens the recovery of kube-proxy, which is not under test.
+func restartProxies(nodes ...*lab.Node) {
+	for _, node := range nodes {
+		if node.KubeProxy.Running() {
 			node.KubeProxy.Kill()
 			node.KubeProxy.Start()
 		}
-	}},
+	}
 }
 
 // leader waits for a controller, other than except, to lead.
