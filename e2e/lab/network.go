@@ -1,7 +1,6 @@
 package lab
 
 import (
-	"fmt"
 	"net"
 	"net/netip"
 	"os"
@@ -135,19 +134,13 @@ func (l *Lab) Partition(a, b []*Node) {
 	l.Drop("iifname " + switchPorts(b) + " oifname " + switchPorts(a))
 }
 
-// Lose drops a share of the packets between nodes, at random, until Heal.
-func (l *Lab) Lose(percent int) {
-	nodes := switchPorts(l.Nodes)
-	l.Drop(fmt.Sprintf("iifname %s oifname %s numgen random mod 100 offset 1 <= %d", nodes, nodes, percent))
-}
-
 // Drop makes the switch drop what matches an nftables expression, such as "th dport 7956", until Heal.
 func (l *Lab) Drop(match string) {
 	l.t.Helper()
 	l.Switch.Run(l.t, "nft", "add rule bridge faults forward "+match+" drop")
 }
 
-// Heal ends every Silence, Partition, Lose and Drop.
+// Heal ends every Silence, Partition and Drop.
 func (l *Lab) Heal() { l.Switch.Run(l.t, "nft", "flush chain bridge faults forward") }
 
 func switchPorts(nodes []*Node) string {

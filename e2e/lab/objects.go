@@ -41,7 +41,7 @@ type objectRef struct {
 // Namespace if it is of our API group, and else to "default".
 func (l *Lab) Apply(manifest string) {
 	l.t.Helper()
-	l.must(l.TryApply(manifest))
+	l.must(l.tryApply(manifest))
 }
 
 // Applyf is Apply with a format.
@@ -66,8 +66,7 @@ func (l *Lab) ApplyFiles(pattern string) {
 	l.Apply(strings.Join(manifests, "\n---\n"))
 }
 
-// TryApply is Apply for objects that the API server may refuse.
-func (l *Lab) TryApply(manifest string) error {
+func (l *Lab) tryApply(manifest string) error {
 	l.t.Helper()
 	documents := kyaml.NewYAMLReader(bufio.NewReader(strings.NewReader(manifest)))
 	var definitions []string

@@ -44,7 +44,7 @@ func unknownAnnotations(annotations map[string]string) []Problem {
 	var warnings []Problem
 	for key := range annotations {
 		if strings.HasPrefix(key, annotationPrefix) && !slices.Contains(knownKeys, key) {
-			warnings = append(warnings, Problem{ReasonUnknownAnnotation,
+			warnings = append(warnings, Problem{reasonUnknownAnnotation,
 				fmt.Sprintf("The annotation %s is unknown, and has no effect. Did you mean %s?", key, nearestKey(key))})
 		}
 	}

@@ -9,13 +9,14 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/lb-controller/lb-controller/api/v1beta1"
+	"github.com/lb-controller/lb-controller/pkg/allocator"
 	"github.com/lb-controller/lb-controller/pkg/capabilities"
 )
 
 // Reasons that reading and reporting give. Deciding and allocating have their own.
 const (
-	ReasonInvalidAnnotation = "InvalidAnnotation"
-	ReasonUnknownAnnotation = "UnknownAnnotation"
+	ReasonInvalidAnnotation = capabilities.ReasonInvalidAnnotation
+	reasonUnknownAnnotation = "UnknownAnnotation"
 	// ReasonPending is for a step that waits for an earlier one, or for a node to confirm.
 	ReasonPending = "Pending"
 	// ReasonNotApplicable is for a step that this Service does not need.
@@ -83,7 +84,7 @@ func (c Checks) Conditions(existing []metav1.Condition, generation int64) []meta
 	set(v1beta1.ConditionAnnounced, c.Announced.orPending())
 	set(v1beta1.ConditionReady, c.Ready())
 	set(v1beta1.ConditionDegraded, Degraded(c.Warnings))
-	set(corev1.LoadBalancerPortsError, c.PortsError())
+	set(corev1.LoadBalancerPortsError, c.portsError())
 	return conditions
 }
 
@@ -99,14 +100,14 @@ func Degraded(warnings []Problem) Check {
 	return Pass(warnings[0].Reason, strings.Join(messages, " "))
 }
 
-// PortsError is upstream's condition, which is true when ports that were asked for are not open.
-func (c Checks) PortsError() Check {
+// portsError is upstream's condition, which is true when ports that were asked for are not open.
+func (c Checks) portsError() Check {
 	switch {
-	case c.Accepted.Reason == "MixedProtocolNotSupported":
+	case c.Accepted.Reason == capabilities.ReasonMixedProtocolNotSupported:
 		return Pass(corev1.LoadBalancerPortsErrorReason, c.Accepted.Message)
 	case !c.Accepted.OK && c.Accepted.Reason != "":
 		return Check{true, c.Accepted.Problem}
-	case c.Allocated.Reason == "PortConflict" || c.Allocated.Reason == "PortReserved":
+	case c.Allocated.Reason == string(allocator.PortConflict) || c.Allocated.Reason == string(allocator.PortReserved):
 		return Check{true, c.Allocated.Problem}
 	}
 	return Check{}

@@ -20,8 +20,8 @@ var (
 	kubernetesVersion = regexp.MustCompile(`v1\.(\d+)\.`)
 )
 
-// ToolsDir is where hack/setup.sh installs the programs that the system has no package for.
-func ToolsDir() string {
+// toolsDir is where hack/setup.sh installs the programs that the system has no package for.
+func toolsDir() string {
 	cache := os.Getenv("XDG_CACHE_HOME")
 	if cache == "" {
 		cache = filepath.Join(os.Getenv("HOME"), ".cache")
@@ -29,14 +29,14 @@ func ToolsDir() string {
 	return filepath.Join(cache, "lb-controller", "tools", "bin")
 }
 
-// Find returns the path of a program: from PATH, else from ToolsDir, else from the places where
+// Find returns the path of a program: from PATH, else from toolsDir, else from the places where
 // distributions keep daemons. It passes over Kubernetes programs that are too old.
 func Find(name string) (string, error) {
 	if path, ok := found.Load(name); ok {
 		return path.(string), nil
 	}
 	problem := "is not installed"
-	for _, dir := range append(filepath.SplitList(os.Getenv("PATH")), ToolsDir(), "/usr/sbin", "/sbin", "/usr/lib/frr") {
+	for _, dir := range append(filepath.SplitList(os.Getenv("PATH")), toolsDir(), "/usr/sbin", "/sbin", "/usr/lib/frr") {
 		if !filepath.IsAbs(dir) {
 			continue
 		}

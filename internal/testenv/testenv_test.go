@@ -63,7 +63,7 @@ func TestFindPassesOverOldKubernetesPrograms(t *testing.T) {
 	if _, err := Find("kube-example"); err == nil || !strings.Contains(err.Error(), "older than") {
 		t.Errorf("Find with only an old program: %v", err)
 	}
-	want := install(ToolsDir(), "v1.34.3")
+	want := install(toolsDir(), "v1.34.3")
 	if got, err := Find("kube-example"); got != want {
 		t.Errorf("Find = %q, %v; want %q", got, err, want)
 	}

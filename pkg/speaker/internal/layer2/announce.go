@@ -66,7 +66,7 @@ func (r *Responder) startBursts(ips []netip.Addr) {
 	for _, ip := range ips {
 		r.bursts[ip] = first
 	}
-	signal(r.burstBegan)
+	r.burstBegan.Signal()
 }
 
 // dueBursts advances the bursts whose time has come, and reports whether any go on.

@@ -98,7 +98,7 @@ func (r *Responder) isDisputed(p *port, h heard, now time.Time) bool {
 		r.disputes[h.claimed] = d
 	}
 	if now.Sub(d.first) > rivalGrace && d.last.Sub(d.first) <= rivalGrace {
-		signal(r.wake)
+		r.wake.Signal()
 	}
 	d.mac, d.last = h.mac, now
 	if now.Sub(d.defended) >= defenceGap {
@@ -107,7 +107,7 @@ func (r *Responder) isDisputed(p *port, h heard, now time.Time) bool {
 	}
 	if _, bursting := r.bursts[h.claimed]; !bursting {
 		r.bursts[h.claimed] = burst{next: d.defended.Add(defenceGap), sent: len(burstGaps) - 1}
-		signal(r.burstBegan)
+		r.burstBegan.Signal()
 	}
 	return false
 }

@@ -14,6 +14,8 @@ import (
 	"github.com/vishvananda/netlink"
 	"go4.org/netipx"
 	"golang.org/x/sys/unix"
+
+	"github.com/lb-controller/lb-controller/internal/kube"
 )
 
 // Link is an interface on which a node answers.
@@ -95,7 +97,7 @@ func (d *device) add(address *net.IPNet) {
 
 // watchDevices signals changed whenever the kernel speaks of a link or an address.
 // What it says does not matter, so a lost message does not either.
-func watchDevices(ctx context.Context, changed chan<- struct{}) error {
+func watchDevices(ctx context.Context, changed kube.Wake) error {
 	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, unix.NETLINK_ROUTE)
 	if err != nil {
 		return err
@@ -108,16 +110,9 @@ func watchDevices(ctx context.Context, changed chan<- struct{}) error {
 	}
 	defer context.AfterFunc(ctx, func() { _ = socket.Close() })()
 	for discard := make([]byte, 1); ; {
-		signal(changed)
+		changed.Signal()
 		if _, err := socket.Read(discard); err != nil && !errors.Is(err, unix.ENOBUFS) {
 			return err
 		}
-	}
-}
-
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
 	}
 }

@@ -14,6 +14,8 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sys/unix"
+
+	"github.com/lb-controller/lb-controller/internal/kube"
 )
 
 const (
@@ -34,20 +36,20 @@ type Claim struct {
 type Options struct {
 	Log        *slog.Logger
 	Registerer prometheus.Registerer
-	// Wake is signalled, without blocking, when Refresh or Faults may have news.
-	Wake chan<- struct{}
+	// Wake is signalled when Refresh or Faults may have news.
+	Wake kube.Wake
 }
 
 // Responder answers for the addresses that it is given. Run has a goroutine of its
 // own; every other method belongs to one other goroutine.
 type Responder struct {
 	log     *slog.Logger
-	wake    chan<- struct{}
+	wake    kube.Wake
 	metrics metrics
 	open    func(device) (*port, error)
 	// slowRepeat refreshes switches and neighbours that would forget an idle address.
 	slowRepeat time.Duration
-	burstBegan chan struct{}
+	burstBegan kube.Wake
 
 	// Only the caller's goroutine touches these.
 	chosen    []device
@@ -73,7 +75,7 @@ type Responder struct {
 func New(options Options) *Responder {
 	return &Responder{
 		log: options.Log, wake: options.Wake, metrics: newMetrics(options.Registerer), open: openPort,
-		slowRepeat: 30 * time.Second, burstBegan: make(chan struct{}, 1), failures: map[string]error{},
+		slowRepeat: 30 * time.Second, burstBegan: kube.NewWake(), failures: map[string]error{},
 		claims: map[netip.Addr]Claim{}, bursts: map[netip.Addr]burst{}, disputes: map[netip.Addr]*dispute{},
 	}
 }
@@ -81,11 +83,11 @@ func New(options Options) *Responder {
 // Run follows the node's interfaces and repeats announcements until ctx ends.
 func (r *Responder) Run(ctx context.Context) {
 	go r.repeat(ctx)
-	changed := make(chan struct{}, 1)
+	changed := kube.NewWake()
 	go func() {
 		if err := watchDevices(ctx, changed); ctx.Err() == nil {
 			r.log.Warn("cannot watch interfaces, so changes are noticed late", "error", err)
-			signal(changed)
+			changed.Signal()
 		}
 	}()
 	for wait := rescanInterval; ; {
@@ -106,7 +108,7 @@ func (r *Responder) Run(ctx context.Context) {
 		r.mu.Lock()
 		r.devices, r.scanned, r.stale = devices, true, true
 		r.mu.Unlock()
-		signal(r.wake)
+		r.wake.Signal()
 	}
 }
 

@@ -25,6 +25,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"golang.org/x/crypto/chacha20poly1305"
 	"golang.org/x/sys/unix"
+
+	"github.com/lb-controller/lb-controller/internal/kube"
 )
 
 // Options configure a Monitor.
@@ -35,8 +37,8 @@ type Options struct {
 	FailoverTime time.Duration
 	// RestartHold is how long the others wait for this speaker when it restarts.
 	RestartHold time.Duration
-	// Wake is signalled, without blocking, when the view changes.
-	Wake       chan<- struct{}
+	// Wake is signalled when the view changes.
+	Wake       kube.Wake
 	Registerer prometheus.Registerer
 }
 
@@ -62,7 +64,7 @@ type View struct {
 // Monitor takes part in gossip. Its methods are safe for concurrent use.
 type Monitor struct {
 	options Options
-	kick    chan struct{}
+	kick    kube.Wake
 
 	mu       sync.Mutex
 	detector *detector
@@ -94,7 +96,7 @@ func Listen(options Options) (*Monitor, error) {
 	w.dropped.WithLabelValues("unauthenticated")
 	w.dropped.WithLabelValues("send_failed")
 	return &Monitor{
-		options: options, kick: make(chan struct{}, 1), wire: w,
+		options: options, kick: kube.NewWake(), wire: w,
 		detector: newDetector(options.Node, options.FailoverTime, options.RestartHold, uint64(time.Now().UnixNano()), w),
 	}, nil
 }
@@ -174,18 +176,11 @@ func (m *Monitor) do(f func(*detector)) {
 	defer m.mu.Unlock()
 	f(m.detector)
 	if m.detector.urgent {
-		signal(m.kick)
+		m.kick.Signal()
 	}
 	if m.detector.changed {
 		m.detector.changed, m.news = false, true
-		signal(m.options.Wake)
-	}
-}
-
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
+		m.options.Wake.Signal()
 	}
 }
 
