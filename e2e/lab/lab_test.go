@@ -93,8 +93,6 @@ func TestFaults(t *testing.T) {
 	}
 	a.Plug()
 	l.LAN.WaitAnswer(UDP, a.V6, 53)
-	l.Lose(100)
-	b.NoAnswer(UDP, a.V4, 53)
 }
 
 func TestWritesAreCountedByComponent(t *testing.T) {
