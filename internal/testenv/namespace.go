@@ -1,6 +1,7 @@
 package testenv
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"net"
@@ -135,8 +136,11 @@ func (n *Namespace) RunInput(t T, input, program string, args ...string) string 
 	t.Helper()
 	cmd := n.Command(program, args...)
 	cmd.Stdin = strings.NewReader(input)
-	out, err := cmd.CombinedOutput()
-	if err != nil {
+	// Apart, or a program's closing remark lands in the middle of a line of its buffered output.
+	var remarks bytes.Buffer
+	cmd.Stderr = &remarks
+	out, err := cmd.Output()
+	if out = append(out, remarks.Bytes()...); err != nil {
 		t.Fatalf("in %s: %s %s: %v\n%s\n%s", n.Name, program, strings.Join(args, " "), err, out, input)
 	}
 	return string(out)
