@@ -22,8 +22,11 @@ import (
 type path struct {
 	subject string
 	pod     *lab.Pod
-	address netip.Addr
+	target  netip.AddrPort
 }
+
+// rtpPort lies inside rtpRange.
+const rtpPort = 20000
 
 // proxyPath is kube-proxy's place among the paths. Plain routing comes before it, and ours after.
 const proxyPath = 1
@@ -31,7 +34,7 @@ const proxyPath = 1
 // packets measures forwarding rates. A veth runs the whole path on the sender's core, so the rate
 // is that of one core. Our node also has kube-proxy's rules, as it would in a cluster.
 func packets(t lab.T) {
-	l := startLab(t, ours{}, lab.Options{Programs: []string{"conntrack"}})
+	l := startLab(t, ours{}, lab.Options{Programs: []string{"conntrack", "ping"}})
 	proxyNode, ourNode, plainNode := l.Nodes[0], l.Nodes[1], l.Nodes[2]
 	l.Apply(announceByARP)
 	l.Controller.Start()
@@ -39,19 +42,20 @@ func packets(t lab.T) {
 
 	sink := func(name string, node *lab.Node) *lab.Pod {
 		pod := l.StartPod(lab.PodSpec{Name: name, Node: node, Silent: true})
-		pod.RunInput(t, "table ip sink { chain in { type filter hook prerouting priority raw; udp dport 5060 drop; }; }", "nft", "-f", "-")
+		pod.RunInput(t, "table ip sink { chain in { type filter hook prerouting priority raw; meta l4proto udp drop; }; }", "nft", "-f", "-")
 		return pod
 	}
 	plain := sink("plain", plainNode)
-	paths := []path{{"plain routing", plain, plain.V4}}
+	paths := []path{{"plain routing", plain, netip.AddrPortFrom(plain.V4, sipPort)}}
 	for _, way := range []struct {
 		name, subject, mode, ports string
+		port                       uint16
 		node                       *lab.Node
 	}{
-		{"proxy", "kube-proxy with 1 Service", "proxy", "", proxyNode},
-		{"mixed", "nat", "nat", "", ourNode},
-		{"ranged", "nat, ranged", "nat", rtpRange, ourNode},
-		{"direct", "direct, ranged", "direct", rtpRange, ourNode},
+		{"proxy", "kube-proxy with 1 Service", "proxy", "", sipPort, proxyNode},
+		{"mixed", "nat", "nat", "", sipPort, ourNode},
+		{"ranged", "nat, ranged", "nat", rtpRange, rtpPort, ourNode},
+		{"direct", "direct, ranged", "direct", rtpRange, rtpPort, ourNode},
 	} {
 		p, service := path{subject: way.subject, pod: sink(way.name, way.node)}, rangedService(way.name, way.name, way.ports)
 		service.Annotations[v1beta1.AnnotationForwarding] = way.mode
@@ -61,7 +65,7 @@ func packets(t lab.T) {
 		}
 		must(t, create(l, service))
 		l.WaitCondition(way.name, v1beta1.ConditionProgrammed, true, "")
-		p.address = l.Addresses(way.name)[0]
+		p.target = netip.AddrPortFrom(l.Addresses(way.name)[0], way.port)
 		waitUntil(t, p.subject+" forwards", 100*time.Millisecond, func() bool { return rates(t, l, []path{p}, 64, turn)[0] > 0 })
 		paths = append(paths, p)
 	}
@@ -109,6 +113,8 @@ const turn = 640
 // It goes by the median turn, which leaves out those that another process interrupted.
 func rates(t lab.T, l *lab.Lab, paths []path, flows, total int) []float64 {
 	for _, node := range l.Nodes {
+		// The switch forgets a silent node, and then floods its frames to every port.
+		node.Run(t, "ping", "-c", "1", l.LAN.V4.String())
 		node.Run(t, "conntrack", "-F")
 	}
 	frames, before, took := make([][][]byte, len(paths)), make([]uint64, len(paths)), make([][]time.Duration, len(paths))
@@ -116,7 +122,7 @@ func rates(t lab.T, l *lab.Lab, paths []path, flows, total int) []float64 {
 		before[i] = received(t, p.pod)
 		for flow := range flows {
 			source := netip.AddrPortFrom(l.LAN.From(flow).V4, uint16(10000+flow))
-			frames[i] = append(frames[i], frame(p.pod.Node.MAC, source, netip.AddrPortFrom(p.address, sipPort)))
+			frames[i] = append(frames[i], frame(p.pod.Node.MAC, source, p.target))
 		}
 	}
 	must(t, l.LAN.Do(func() error {
