@@ -9,6 +9,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/lb-controller/lb-controller/api/v1beta1"
+	"github.com/lb-controller/lb-controller/internal/testenv"
 	"github.com/lb-controller/lb-controller/pkg/speaker/internal/forward/ruleset"
 )
 
@@ -107,12 +108,13 @@ func TestALongFlowKeepsItsClientInMemory(t *testing.T) {
 			conn := r.client(f, 5).connect(t, protocol, vip.at(f, 30000))
 			askOn(t, conn)
 			r.forgetClients()
-			for range 100 {
+			testenv.Eventually(t, patience, func() error {
 				askOn(t, conn)
-			}
-			if memory := r.entry.Run(t, "nft", "list", "map", []string{"ip", "ip6"}[f], "lb-controller", "clients"); !strings.Contains(memory, outsider(5)[f].String()) {
-				t.Errorf("%s traffic did not refresh the memory:\n%s", protocol, memory)
-			}
+				if memory := r.entry.Run(t, "nft", "list", "map", []string{"ip", "ip6"}[f], "lb-controller", "clients"); !strings.Contains(memory, outsider(5)[f].String()) {
+					return fmt.Errorf("%s traffic did not refresh the memory:\n%s", protocol, memory)
+				}
+				return nil
+			})
 		}
 	})
 }

@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// recentFor is how long direct goes by its verdict on a client and a port, which spares most
+// recentFor is how long the rules go by their verdict on a client and a port, which spares most
 // packets most lookups. Nothing rests on it: the long way comes to the same.
 const recentFor = time.Second
 
@@ -32,7 +32,7 @@ func (p *program) directRules() {
 	output := p.hook("direct-output", nftables.ChainTypeFilter, nftables.ChainHookOutput, beforeConntrack)
 	output.rule(l4protocol.is(p.icmp()), goTo(p.forErrors("errors-for-client", p.untrackErrorForClient)))
 	p.hook("direct-postrouting", nftables.ChainTypeFilter, nftables.ChainHookPostrouting, afterCNI).
-		rule(ctState.hasAny(expr.CtStateBitUNTRACKED), goTo(p.directOut()))
+		rule(untracked, goTo(p.directOut()))
 }
 
 // directTo takes packets for a direct Service's address, or for one of its pods on this node.
@@ -40,7 +40,8 @@ func (p *program) directTo() *chain {
 	client, pod := p.source.addr, p.destination.addr
 	return p.chain("direct-to", func(c *chain) {
 		c.rule(currentGroup.becomes(recentIn.at(recent(client, p.destination)...)), goTo(p.chain("direct-same-port", func(c *chain) {
-			c.rule(pod.becomes(clients.at(currentGroup, client)), members.has(currentGroup, pod), forgetGroup, notrack, accept)
+			// The group stays until filter-prerouting, where it saves a lookup.
+			c.rule(pod.becomes(clients.at(currentGroup, client)), members.has(currentGroup, pod), notrack, accept)
 			c.rule(goTo(p.directAgain()))
 		})))
 		c.rule(recentOut.has(recent(p.source.addr, p.destination)...), notrack, accept)

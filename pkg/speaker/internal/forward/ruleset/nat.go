@@ -43,6 +43,7 @@ func (p *program) natRules() {
 		p.hook("filter-"+h.name, nftables.ChainTypeFilter, h.hook, afterProxy).
 			rule(natted, l4protocol.isNot(unix.IPPROTO_TCP), roll(Dice{Sides: refreshEvery}).isNot(word(0)...), accept).
 			rule(natted, goTo(refresh)).
+			rule(groupIs(Direct), untracked, forgetGroup, accept). // See direct-same-port.
 			rule(poolAddresses.has(p.destination.addr), goTo(p.unserved()))
 	}
 	p.hook("nat-input", nftables.ChainTypeNAT, nftables.ChainHookInput, beforeCNI).
@@ -151,14 +152,16 @@ func (p *program) natIdentity() *chain {
 	})
 }
 
-// refresh keeps a client in memory for as long as a flow of its lasts. The client sends in one of
+// refresh keeps a client in memory for as long as a flow of its lasts. Once a second will do. The client sends in one of
 // the flow's directions and the pod in the other.
 func (p *program) refresh(way string, fromClient, fromPod uint32) *chain {
 	front, client := p.flowSide(fromClient)
 	_, pod := p.flowSide(fromPod)
 	return p.chain("refresh-"+way, func(c *chain) {
+		c.rule(refreshed.has(recent(client, front)...), accept)
 		c.rule(p.find("find-listener-"+way, listenerPorts, front))
 		c.rule(groupIsNot(memoryMask), forgetGroup, accept)
+		c.rule(p.noteRecent(refreshed, client, front))
 		c.rule(p.useInsideGroup("inside-group-"+way, front.addr, client))
 		c.rule(members.has(currentGroup, pod), jump(p.remember("remember-"+way, client, pod)))
 		c.rule(forgetGroup)

@@ -25,7 +25,8 @@ var (
 	ctStatus     = tracked(expr.CtKeySTATUS, 0, 4)
 	icmpType     = transport(0, 1, checksum{})
 
-	noGroup = currentGroup.is(word(0)...)
+	untracked = ctState.hasAny(expr.CtStateBitUNTRACKED)
+	noGroup   = currentGroup.is(word(0)...)
 	// forgetGroup must be on every way out of the rules that has looked a group up.
 	forgetGroup = append(clause{&expr.Immediate{Register: valueRegister, Data: word(0)}}, currentGroup.store(valueRegister)...)
 )

@@ -39,6 +39,7 @@ const (
 	recentIn
 	recentShifted
 	recentOut
+	refreshed
 	sourcePorts
 	sourceAddresses
 	ownSlices
@@ -105,6 +106,7 @@ var layouts = [setCount]layout{
 	recentIn:           {name: "recent-in", key: []column{address, address, protocol, port}, value: group, learned: maxRecent},
 	recentShifted:      {name: "recent-shifted", key: []column{address, address, protocol, port}, value: group, learned: maxRecent},
 	recentOut:          {name: "recent-out", key: []column{address, address, protocol, port}, value: group, learned: maxRecent},
+	refreshed:          {name: "recent-refreshes", key: []column{address, address, protocol, port}, value: group, learned: maxRecent},
 	sourcePorts:        {name: "source-ports", key: []column{address, protocol, port}, value: port},
 	sourceAddresses:    {name: "source-addresses", key: []column{address, group}, value: address},
 	ownSlices:          {name: "slices", key: []column{address, address, port}, interval: true},
@@ -116,7 +118,7 @@ var layouts = [setCount]layout{
 const (
 	// maxClients bounds the client memory of one family. Clients beyond it are served by the hash alone.
 	maxClients = 1 << 17
-	// maxRecent bounds the verdicts that direct keeps for a second. Packets beyond it take the long way.
+	// maxRecent bounds the verdicts that are kept for a second. Packets beyond it take the long way.
 	maxRecent = 1 << 16
 )
 
