@@ -152,8 +152,8 @@ func (p *program) natIdentity() *chain {
 	})
 }
 
-// refresh keeps a client in memory for as long as a flow of its lasts. Once a second will do. The client sends in one of
-// the flow's directions and the pod in the other.
+// refresh keeps a client in memory for as long as a flow of its lasts. Once a second will do.
+// The client sends in one of the flow's directions and the pod in the other.
 func (p *program) refresh(way string, fromClient, fromPod uint32) *chain {
 	front, client := p.flowSide(fromClient)
 	_, pod := p.flowSide(fromPod)
