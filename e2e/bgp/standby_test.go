@@ -70,20 +70,29 @@ func TestTheActiveNodeLosesItsSession(t *testing.T) {
 
 // Nodes that lose each other but not the router must not have it split a ranged Service between them.
 func TestPartition(t *testing.T) {
-	l := peering{router: lab.BIRD}.start(t)
-	address, first := startSIP(l)
-	oneNode := func() error {
-		if hops := l.Router.NextHops(address); len(hops) != 1 {
-			return fmt.Errorf("the router sends it to %v", hops)
-		}
-		return nil
+	// Three ways, two nodes become active in the same instant.
+	for name, threeWays := range map[string]bool{"two ways": false, "three ways": true} {
+		t.Run(name, func(t *testing.T) {
+			l := peering{router: lab.BIRD}.start(t)
+			address, first := startSIP(l)
+			oneNode := func() error {
+				if hops := l.Router.NextHops(address); len(hops) != 1 {
+					return fmt.Errorf("the router sends it to %v:\n%s", hops, routerPaths(l, host(address)))
+				}
+				return nil
+			}
+			others := l.NodesExcept(first)
+			l.Partition([]*lab.Node{first}, others)
+			if threeWays {
+				l.Partition(others[:1], others[1:])
+			}
+			l.Consistently(3*time.Second, oneNode)
+			l.Heal()
+			l.Consistently(2*time.Second, oneNode)
+			waitActive(l, "sip", address)
+			l.Outside.WaitAnswer(lab.UDP, address, rtpPort)
+		})
 	}
-	l.Partition([]*lab.Node{first}, l.NodesExcept(first))
-	l.Consistently(3*time.Second, oneNode)
-	l.Heal()
-	l.Consistently(2*time.Second, oneNode)
-	waitActive(l, "sip", address)
-	l.Outside.WaitAnswer(lab.UDP, address, rtpPort)
 }
 
 func TestFailoverWithoutTheAPIServer(t *testing.T) {

@@ -119,6 +119,7 @@ func (a *agent) turn(ctx context.Context) {
 		a.responder.Flush()
 		if a.join.started {
 			a.routes.flush()
+			a.wakeAt(a.routes.nextEra())
 		}
 		if elected > 0 {
 			a.metrics.syncSeconds.Observe(time.Since(start).Seconds())

@@ -80,6 +80,16 @@ func newNodes(self string) nodes {
 // own is this node's Node, or nil.
 func (n *nodes) own() *cluster.Node { return n.objects[n.self] }
 
+// seat counts the Nodes whose names come before this one's. It is the same on both sides of a partition.
+func (n *nodes) seat() (before int) {
+	for name := range n.objects {
+		if name < n.self {
+			before++
+		}
+	}
+	return before
+}
+
 // live reports whether a node forwards, as far as this one knows.
 func (n *nodes) live(name string) bool {
 	state := n.view.Peers[name].State
@@ -190,6 +200,7 @@ func (a *agent) readLiveness(ctx context.Context) {
 		return
 	}
 	n.buildElectorate(a.asMember())
+	a.routes.seat = n.seat()
 	a.queue.lose(a.balancers, n.lost)
 	a.report.defend = a.report.defend || n.lost > 0 && len(a.pinnedHere()) > 0
 	if n.changed {

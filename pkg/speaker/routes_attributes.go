@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"net/netip"
 	"slices"
-	"time"
 
 	"github.com/lb-controller/lb-controller/internal/config"
 	"github.com/lb-controller/lb-controller/pkg/speaker/internal/bgp"
@@ -64,7 +63,7 @@ func hostAttributes(host netip.Prefix, c *claimed, peer string) *bgp.Attributes 
 			attributes.Communities = append(attributes.Communities, noExport)
 		}
 	}
-	attributes.MED = rankMED(c.Rank, c.since)
+	attributes.MED = rankMED(c.Rank, c.tenure)
 	if c.Rank > 0 {
 		// Each step down the ranking is worse by the first thing that a router compares: local
 		// preference on iBGP, the AS path's length on eBGP.
@@ -72,22 +71,4 @@ func hostAttributes(host netip.Prefix, c *claimed, peer string) *bgp.Attributes 
 		attributes.Prepend = c.Rank
 	}
 	return attributes
-}
-
-// rankMED settles which of two nodes wins while they claim the same rank; the lower value does.
-//
-// Of two active nodes the newer wins, since the older has died and its route has yet to time out.
-// Of two standbys the older wins, since it has yet to learn that everyone moved up.
-func rankMED(rank int, since time.Time) uint32 {
-	const (
-		rankStep     = 1 << 26
-		firstStandby = 1<<32 - worstRank*rankStep
-		// tick is shorter than a failover, so a successor never ties. The count wraps after 23 years.
-		tick = 200 * time.Millisecond
-	)
-	elapsed := max(since.Sub(time.Date(2026, time.January, 1, 0, 0, 0, 0, time.UTC)), 0)
-	if rank == 0 {
-		return firstStandby - 1 - uint32(elapsed/tick%(firstStandby-1))
-	}
-	return firstStandby + uint32(rank-1)*rankStep + uint32(elapsed/time.Second%rankStep)
 }

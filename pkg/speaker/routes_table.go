@@ -30,8 +30,7 @@ type claimed struct {
 	advertisements []*config.BGPAdvertisement
 	// lowestPref is the lowest local preference that any node gives the address.
 	lowestPref uint32
-	// since is when the node took its rank.
-	since time.Time
+	tenure
 }
 
 // aggregate is a prefix that lasts as long as any address within it does.
@@ -47,6 +46,9 @@ type routeTable struct {
 	now        func() time.Time
 	cfg        *config.Config
 	nodeLabels map[string]string
+	// seat is this node's place among all the Nodes, and era the start of the present medEra.
+	seat int
+	era  time.Time
 	// peers are those of this node.
 	peers      []config.Peer
 	claims     map[netip.Addr]*claimed
@@ -85,11 +87,11 @@ func (t *routeTable) set(address netip.Addr, claim routeClaim) {
 	if !claim.Single {
 		claim.Rank = 0
 	}
-	c := &claimed{routeClaim: claim, since: t.now()}
+	c := &claimed{routeClaim: claim, tenure: tenure{t.now(), t.seat}}
 	t.cover(c)
 	if old := t.claims[address]; old != nil {
 		if old.Single == c.Single && old.Rank == c.Rank {
-			c.since = old.since
+			c.tenure = old.tenure
 			if old.lowestPref == c.lowestPref && slices.Equal(old.advertisements, c.advertisements) {
 				old.routeClaim = claim
 				return
@@ -155,7 +157,7 @@ func (t *routeTable) leave(address netip.Addr, c *claimed) {
 
 // changes returns, by peer, the routes that may have changed since the last call.
 func (t *routeTable) changes() map[string]bgp.Routes {
-	if len(t.dirty) == 0 {
+	if t.renewTenures(); len(t.dirty) == 0 {
 		return nil
 	}
 	changes := map[string]bgp.Routes{}
