@@ -286,6 +286,10 @@ type Role struct {
 	// Of the nodes that have, one reports it.
 	// +optional
 	BGP []string `json:"bgp,omitempty"`
+	// Idle lists those of these addresses for which the node knows no serving pod of
+	// this Service. It announces them for a Service that shares them.
+	// +optional
+	Idle []string `json:"idle,omitempty"`
 	// Forwards is true on a node that has its rules for a plan which needs that very node:
 	// a selected node of a node address pool, or one with a serving pod when
 	// forwarding is direct or nothing is announced.

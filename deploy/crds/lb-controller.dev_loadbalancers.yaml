@@ -463,6 +463,13 @@ spec:
                         a selected node of a node address pool, or one with a serving pod when
                         forwarding is direct or nothing is announced.
                       type: boolean
+                    idle:
+                      description: |-
+                        Idle lists those of these addresses for which the node knows no serving pod of
+                        this Service. It announces them for a Service that shares them.
+                      items:
+                        type: string
+                      type: array
                     layer2:
                       description: Layer2 lists the addresses that the node answers
                         ARP or NDP for.

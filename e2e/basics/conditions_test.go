@@ -99,6 +99,53 @@ func TestEachObstacleHasItsOwnReason(t *testing.T) {
 	wantUnchanged(t, l.LAN, lab.UDP, address, "sip-0", 20000)
 }
 
+// What a node said before the last pod left must not make the Service Ready when a pod is back.
+// Frozen speakers stand for ones that hear the news later than the controller.
+func TestReadyAfterAPodReturnsIsTheNodesWord(t *testing.T) {
+	const service = `{apiVersion: v1, kind: Service,
+  metadata: {name: %s, annotations: {lb-controller.dev/ports: %s, lb-controller.dev/sharing-key: k, lb-controller.dev/addresses: 192.0.2.210}},
+  spec: {type: LoadBalancer, selector: {app: %[1]s}, ports: [{port: %[3]d, protocol: UDP}]}}`
+	for name, shared := range map[string]bool{"alone": false, "beside a sharer": true} {
+		t.Run(name, func(t *testing.T) {
+			l := lab.Start(t, lab.Options{Proxy: lab.NoProxy})
+			l.Apply(lab.Layer2)
+			whileFrozen := func(do func()) {
+				for _, node := range l.Nodes {
+					node.Speaker.Freeze()
+					defer node.Speaker.Thaw()
+				}
+				do()
+			}
+			pod := l.AddPod("sip-0", l.Nodes[0])
+			l.Applyf(service, "sip", rtp, 5060)
+			address := l.WaitReady("sip")[0]
+			if shared {
+				l.AddPod("turn-0", l.Nodes[0])
+				l.Applyf(service, "turn", "49152-65535/udp", 3478)
+				l.WaitReady("turn")
+			}
+
+			whileFrozen(func() {
+				pod.SetReady(false)
+				l.Consistently(500*time.Millisecond, func() error {
+					if conditions := l.Service("sip").Status.Conditions; !meta.IsStatusConditionTrue(conditions, "Ready") {
+						return fmt.Errorf("the status is ahead of the nodes:\n%s", lab.FormatConditions(conditions))
+					}
+					return nil
+				})
+			})
+			l.WaitCondition("sip", "Ready", false, "NoEndpoints")
+
+			whileFrozen(func() {
+				pod.SetReady(true)
+				l.WaitCondition("sip", "Ready", false, "Pending")
+			})
+			l.WaitReady("sip")
+			wantUnchanged(t, l.LAN, lab.UDP, address, "sip-0", 20000)
+		})
+	}
+}
+
 func TestDeadSessionIsReported(t *testing.T) {
 	l := lab.Start(t, lab.Options{Proxy: lab.NoProxy})
 	l.Apply(lab.BGP)

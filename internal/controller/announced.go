@@ -3,6 +3,7 @@ package controller
 import (
 	"cmp"
 	"fmt"
+	"net/netip"
 	"slices"
 	"strings"
 	"time"
@@ -58,10 +59,31 @@ func (c *controller) awaitsFirstSlice(e *entry) bool {
 	return true
 }
 
-func (c *controller) checkAddress(lb *v1beta1.LoadBalancer, whole election.Service, address election.Address) service.Check {
-	claimed := slices.ContainsFunc(lb.Status.Nodes, func(role v1beta1.NodeRole) bool {
-		return slices.Contains(role.Layer2, address.IP.String()) || slices.Contains(role.BGP, address.IP.String())
+// isClaimed reports whether a node says that it announces ip, with a pod of this Service behind it.
+func isClaimed(lb *v1beta1.LoadBalancer, ip netip.Addr) bool {
+	text := ip.String()
+	return slices.ContainsFunc(lb.Status.Nodes, func(role v1beta1.NodeRole) bool {
+		return (slices.Contains(role.Layer2, text) || slices.Contains(role.BGP, text)) && !slices.Contains(role.Idle, text)
 	})
+}
+
+// awaitsWithdrawal reports whether a node still vouches for what has lost its pods or its advertisement.
+// Were the Service told now, that stale word would make it Ready the moment they are back, ahead of the node.
+func (c *controller) awaitsWithdrawal(e *entry, reason string) bool {
+	if reason != string(election.NoEndpoints) && reason != string(election.NoAdvertisement) {
+		return false
+	}
+	lb, whole := e.stored, c.candidacy(e)
+	if len(whole.Endpoints) == 0 && slices.ContainsFunc(lb.Status.Nodes, func(role v1beta1.NodeRole) bool { return role.Forwards }) {
+		return true
+	}
+	return slices.ContainsFunc(whole.Addresses, func(address election.Address) bool {
+		return isClaimed(lb, address.IP) && !c.checkAddress(lb, whole, address).OK
+	})
+}
+
+func (c *controller) checkAddress(lb *v1beta1.LoadBalancer, whole election.Service, address election.Address) service.Check {
+	claimed := isClaimed(lb, address.IP)
 	// With a claim it only remains to see that it is not a sharer's doing, which needs no nodes.
 	var nodes []election.Node
 	if !claimed {

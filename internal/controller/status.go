@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	// A Service that is Ready stays so this long while nodes catch up with an edit, or hand its address over.
+	// A Service that is Ready stays so this long while nodes catch up with an edit, or hand over or give up its address.
 	editGrace     = time.Second
 	handOverGrace = 10 * time.Second
 
@@ -67,8 +67,8 @@ func (c *controller) report(e *entry) *write {
 
 // withinGrace keeps a short wait for the nodes out of the status of a Service that is Ready.
 func (c *controller) withinGrace(e *entry, checks service.Checks, status corev1.ServiceStatus) bool {
-	current := e.service.Status
-	if checks.Ready().Reason != service.ReasonPending || !service.Current(current.Conditions, v1beta1.ConditionReady).OK ||
+	current, reason := e.service.Status, checks.Ready().Reason
+	if !service.Current(current.Conditions, v1beta1.ConditionReady).OK || reason != service.ReasonPending && !c.awaitsWithdrawal(e, reason) ||
 		!equality.Semantic.DeepEqual(status.LoadBalancer, current.LoadBalancer) {
 		e.pendingSince = time.Time{}
 		return false

@@ -71,7 +71,7 @@ func roleOf(status v1beta1.LoadBalancerStatus, node string) v1beta1.Role {
 }
 
 func sameRole(a, b v1beta1.Role) bool {
-	return a.Forwards == b.Forwards && slices.Equal(a.Layer2, b.Layer2) && slices.Equal(a.BGP, b.BGP)
+	return a.Forwards == b.Forwards && slices.Equal(a.Layer2, b.Layer2) && slices.Equal(a.BGP, b.BGP) && slices.Equal(a.Idle, b.Idle)
 }
 
 // updateRoles runs after the announcements, so that a role is reported only once it is real.
@@ -117,9 +117,10 @@ func (a *agent) reviewRole(name string) {
 		return
 	}
 	b.role = v1beta1.Role{Forwards: a.forwards(b)}
-	// A sharer may have the address announced already. This Service is not Ready until its own pod is in the rules.
+	// A Service with no pods keeps its role on a shared address, so that its pin follows the address.
 	if b.status.Node != "" || a.hasPodOn(b, func(string) bool { return true }) {
 		b.role.Layer2, b.role.BGP = a.layer2Role(b), a.bgpRole(b)
+		b.role.Idle = a.idleAddresses(b)
 	}
 	entry := v1beta1.Progress{LoadBalancer: name, UID: b.lb.UID, Generation: b.lb.Generation, Role: b.role}
 	recorded := roleOf(b.status, a.options.Node)
@@ -145,6 +146,22 @@ func (a *agent) layer2Role(b *balancer) (answered []string) {
 		}
 	}
 	return answered
+}
+
+// idleAddresses lists the announced addresses that have none of the Service's own pods behind them.
+func (a *agent) idleAddresses(b *balancer) (idle []string) {
+	if len(b.role.Layer2)+len(b.role.BGP) == 0 {
+		return nil
+	}
+	endpoints := servingEndpoints(a.endpoints.Of(b.service()))
+	for _, address := range b.addresses {
+		text := address.IP.String()
+		if (slices.Contains(b.role.Layer2, text) || slices.Contains(b.role.BGP, text)) &&
+			!slices.ContainsFunc(endpoints, func(e election.Endpoint) bool { return e.IPv6 == address.IP.Is6() }) {
+			idle = append(idle, text)
+		}
+	}
+	return idle
 }
 
 // bgpRole lists the routes that are out, if this is the one node to say so.

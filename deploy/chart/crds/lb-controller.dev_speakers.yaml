@@ -154,6 +154,13 @@ spec:
                         holds.
                       format: int64
                       type: integer
+                    idle:
+                      description: |-
+                        Idle lists those of these addresses for which the node knows no serving pod of
+                        this Service. It announces them for a Service that shares them.
+                      items:
+                        type: string
+                      type: array
                     layer2:
                       description: Layer2 lists the addresses that the node answers
                         ARP or NDP for.
