@@ -10,6 +10,8 @@ export CGO_ENABLED := 0
 # hack/setup.sh links the programs that it chose into bin/tools.
 export PATH := $(CURDIR)/bin/tools:$(PATH)
 export XDG_CACHE_HOME ?= $(HOME)/.cache
+# Its entries hold absolute paths. Those of another checkout hide the nolint comments in this one.
+export GOLANGCI_LINT_CACHE := $(CURDIR)/bin/lint-cache
 
 # Network namespaces need root. Only the finished programs get it; the compiler never does.
 AS_ROOT = $(if $(filter 0,$(shell id -u)),,sudo )env 'PATH=$(PATH)' 'XDG_CACHE_HOME=$(XDG_CACHE_HOME)' \
