@@ -96,7 +96,6 @@ func newCluster(t *testing.T, profileName string, services ...*corev1.Service) *
 	}
 	c := &cluster{T: t, client: fake.NewSimpleClientset(), plugin: &plugin{made: map[string]string{}}}
 	c.guarded = Guard(c.plugin, profile, c.client.CoreV1())
-	c.addNode("node-1")
 	for _, s := range services {
 		c.must(c.client.Tracker().Add(s))
 	}
@@ -207,8 +206,9 @@ func TestGuardUnderTheStockServiceController(t *testing.T) {
 		list := c.service("web").Status.LoadBalancer.Ingress[0].Ports
 		return len(list) == 2 && list[0].Error == nil && list[1].Error != nil && *list[1].Error == "lb-controller.dev/ProtocolNotSupported"
 	})
-	c.addNode("node-2")
-	c.eventually("the new node", func() bool { return c.plugin.has("web") == "[80/TCP] on 2 nodes" })
+	// The only node comes while no Service is being synced: the stock controller's two workers share its cache without a lock.
+	c.addNode("node-1")
+	c.eventually("the new node", func() bool { return c.plugin.has("web") == "[80/TCP] on 1 nodes" })
 
 	t.Log("A good edit clears the errors.")
 	c.patch("web", `{"spec": {"ports": [{"port": 81, "protocol": "TCP"}]}}`)
