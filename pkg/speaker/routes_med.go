@@ -7,7 +7,7 @@ const (
 	medTick = 200 * time.Millisecond
 	// medSeats is how many nodes can become active within one tick and still differ.
 	medSeats = 256
-	// medEra is as many ticks as fit. At its end the count starts over, and active nodes send their routes again.
+	// medEra keeps ticks times seats below medFirstStandby. At its end active nodes send their routes again.
 	medEra = 28 * 24 * time.Hour
 
 	medRankStep     = 1 << 26

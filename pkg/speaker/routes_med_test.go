@@ -21,6 +21,9 @@ func TestNodesOfOneRankDiffer(t *testing.T) {
 		if rankMED(0, first) == rankMED(0, tenure{since, seats[1]}) {
 			t.Error("two nodes that became active at once tie")
 		}
+		if rankMED(0, tenure{since.Add(quickestFailover), seats[1]}) >= rankMED(0, first) {
+			t.Error("the route of a node that died at once is as good as its successor's")
+		}
 		later := era.Add(time.Duration(rapid.Int64Range(int64(since.Sub(era)+quickestFailover), int64(medEra)-1).Draw(t, "later")))
 		if rankMED(0, tenure{later, seats[1]}) >= rankMED(0, first) {
 			t.Error("a dead node's route is as good as its successor's")
