@@ -34,7 +34,11 @@ type link struct {
 
 var links atomic.Int64
 
-func (l link) host4(host int) netip.Addr { return addr("10.%d.0.%d", l.number, host) }
+// host4 spreads the number over two octets, since repeated runs make more than 255 links.
+func (l link) host4(host int) netip.Addr {
+	return addr("10.%d.%d.%d", l.number%256, l.number/256, host)
+}
+
 func (l link) host6(host int) netip.Addr { return addr("fd00:%d::%d", l.number, host) }
 func (l link) nodeLinkLocal() netip.Addr { return addr("fe80::%d:2", l.number) }
 
@@ -105,7 +109,8 @@ func (p *pair) twoHops(r *router) {
 
 // route4 and route6 are prefixes that no other session has.
 func (p *pair) route4() netip.Prefix {
-	return netip.PrefixFrom(addr("203.0.113.%d", p.client.link.number), 32)
+	number := p.client.link.number
+	return netip.PrefixFrom(addr("198.19.%d.%d", number/256, number%256), 32)
 }
 func (p *pair) route6() netip.Prefix {
 	return netip.PrefixFrom(addr("2001:db8::%d", p.client.link.number), 128)
