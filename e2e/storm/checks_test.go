@@ -279,6 +279,11 @@ func (s *storm) usageIsLevel() error {
 	for _, node := range s.Nodes {
 		measure("speaker", node.Namespace, 7957)
 	}
+	for kind, now := range measured {
+		if now.goroutines == 0 || now.heapBytes == 0 {
+			return fmt.Errorf("no %s reports its usage: %+v", kind, now)
+		}
+	}
 	if len(s.usage) == 0 {
 		s.usage = measured
 	}
