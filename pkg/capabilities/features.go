@@ -24,7 +24,7 @@ func (d *decision) checkFeatures() *refusal {
 	case r.NodeAddresses && !d.has(&f.pools):
 		return d.lacks(ReasonFeatureNotSupported, "cannot serve on the nodes' own addresses", "Drop the pool")
 	case r.firstAuto() != nil && !d.has(&f.pools):
-		return d.lacks(ReasonFeatureNotSupported, fmt.Sprintf("has no pool to pick %q from", r.firstAuto().spelling()), "Name the outside port")
+		return d.lacks(ReasonFeatureNotSupported, fmt.Sprintf("has no pool to pick %q from", spelling(*r.firstAuto())), "Name the outside port")
 	case r.Forwarding == Direct && !d.has(&f.passthrough):
 		return d.lacks(ReasonFeatureNotSupported, "remaps to node ports, but "+prefix+"forwarding: direct needs packets that still have the Service's address", "Use nat")
 	case r.Local && slices.ContainsFunc(d.asked.protocols, func(p ports.Protocol) bool { return p != ports.TCP }) && !d.has(&f.localBeyondTCP):

@@ -128,11 +128,11 @@ func (d *decision) listeners() string {
 		if order := cmp.Or(compareSpans(a.Span, b.Span), cmp.Compare(a.Last, b.Last)); order != 0 {
 			return order
 		}
-		return strings.Compare(a.spelling(), b.spelling())
+		return strings.Compare(spelling(a), spelling(b))
 	})
 	var words []string
 	for _, l := range sorted[:min(len(sorted), mostListenersShown)] {
-		words = append(words, l.spelling())
+		words = append(words, spelling(l))
 	}
 	text := strings.Join(slices.Compact(words), ", ")
 	if more := len(sorted) - mostListenersShown; more > 0 {

@@ -40,7 +40,7 @@ func checkSettings(r *Request) *refusal {
 		return invalid(fmt.Sprintf(`"all" would open every port of a node, because %s uses hostNetwork`, r.HostNetwork),
 			"Drop hostNetwork from the pod, or list the ports")
 	case r.ClusterIPOnly && r.firstAuto() != nil:
-		return invalid(fmt.Sprintf("%q picks from a pool, and a ClusterIP Service has none", r.firstAuto().spelling()),
+		return invalid(fmt.Sprintf("%q picks from a pool, and a ClusterIP Service has none", spelling(*r.firstAuto())),
 			"Name the port, or use type: LoadBalancer")
 	}
 	if no := checkSlices(r); no != nil {
@@ -71,7 +71,7 @@ func checkSlices(r *Request) *refusal {
 		case l.Protocol == ports.All:
 			return invalid(prefix+`ports-per-pod cannot slice "all", which also has protocols without ports`, "Write a range, such as 49152-65535/udp")
 		case l.Len() < r.PortsPerPod:
-			return invalid(fmt.Sprintf("%sports-per-pod is %d, but %q has only %d ports", prefix, r.PortsPerPod, l.spelling(), l.Len()),
+			return invalid(fmt.Sprintf("%sports-per-pod is %d, but %q has only %d ports", prefix, r.PortsPerPod, spelling(l), l.Len()),
 				fmt.Sprintf("Widen the range, or set it to at most %d", l.Len()))
 		default:
 			sliced = true
@@ -112,7 +112,7 @@ func checkTargets(r *Request, who, cure string) *refusal {
 
 func (r route) outsideOf(target uint16) string {
 	port := uint16(r.outside + int(target) - int(r.First))
-	return Listener{Span: single(r.Protocol, port), Auto: r.auto, InSpec: true}.spelling()
+	return spelling(Listener{Span: single(r.Protocol, port), Auto: r.auto, InSpec: true})
 }
 
 // routes lists where the outside ports lead. A spec.ports entry cuts a hole in a range around it.
@@ -152,7 +152,7 @@ func (r *Request) firstAuto() *Listener {
 }
 
 // spelling is the listener in the annotation's grammar. A spec.ports entry shows only its outside port.
-func (l Listener) spelling() string {
+func spelling(l Listener) string {
 	entry := ports.Entry{Span: l.Span, Target: l.Target, Auto: l.Auto}
 	if l.InSpec || l.Target == 0 {
 		entry.Target = l.First

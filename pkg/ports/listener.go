@@ -1,0 +1,18 @@
+package ports
+
+// Listener is a run of outside ports, and where they lead.
+type Listener struct {
+	Span
+	// Target is the pod's port for First. It is 0 while TargetName is unresolved.
+	Target uint16
+	// TargetName is a named targetPort.
+	TargetName string
+	// InSpec marks a spec.ports entry, and Name is then its name.
+	InSpec bool
+	Name   string
+	// Auto means that the outside ports are yet to be picked. Span then holds the
+	// ports that the "auto" entry names.
+	Auto bool
+	// NodePort is where a remapping cloud delivers First, or 0.
+	NodePort uint16
+}
