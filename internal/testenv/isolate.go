@@ -87,6 +87,10 @@ func furnish() error {
 			return fmt.Errorf("mounting %s: %w", m.path, err)
 		}
 	}
+	// Hides the machine's pinned eBPF objects, and keeps a test from adding to them.
+	if err := unix.Mount("tmpfs", "/sys/fs/bpf", "tmpfs", 0, ""); err != nil && !errors.Is(err, unix.ENOENT) {
+		return fmt.Errorf("mounting /sys/fs/bpf: %w", err)
+	}
 	lo, err := netlink.LinkByName("lo")
 	if err != nil {
 		return err
