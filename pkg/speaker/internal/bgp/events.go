@@ -1,6 +1,7 @@
 package bgp
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -8,6 +9,7 @@ import (
 	"strings"
 	"sync"
 
+	api "github.com/osrg/gobgp/v3/api"
 	gobgplog "github.com/osrg/gobgp/v3/pkg/log"
 	wire "github.com/osrg/gobgp/v3/pkg/packet/bgp"
 	"golang.org/x/sys/unix"
@@ -15,8 +17,8 @@ import (
 	"github.com/lb-controller/lb-controller/internal/kube"
 )
 
-// events is GoBGP's logger. Its API never says why a session failed, nor when it is about to dial,
-// so that is read from what it logs. TestGoBGPIsTheVersionThatWasRead guards these strings.
+// events follows a session. Its state comes from GoBGP's API. That never says why a session failed, nor
+// when it is about to dial, so events is GoBGP's logger too. TestGoBGPIsTheVersionThatWasRead guards these strings.
 type events struct {
 	mu       sync.Mutex
 	neighbor neighbor
@@ -83,6 +85,24 @@ func (e *events) current() attempt {
 	return e.attempt
 }
 
+// follower returns the callback for the states of one attempt, which is over when ctx ends.
+func (e *events) follower(ctx context.Context) func(*api.WatchEventResponse) {
+	begun := false
+	return func(event *api.WatchEventResponse) {
+		e.mu.Lock()
+		defer e.mu.Unlock()
+		state := event.GetPeer().GetPeer().GetState().GetSessionState()
+		if ctx.Err() != nil || event.GetPeer().GetType() != api.WatchEventResponse_PeerEvent_STATE {
+			return
+		}
+		// A new neighbour is idle too.
+		begun = begun || state != api.PeerState_IDLE
+		e.attempt.established = e.attempt.established || state == api.PeerState_ESTABLISHED
+		e.attempt.ended = e.attempt.ended || begun && state == api.PeerState_IDLE
+		e.poke.Signal()
+	}
+}
+
 func (e *events) observe(message string, fields gobgplog.Fields) {
 	if message == "try to connect" {
 		e.awaitDial()
@@ -121,16 +141,10 @@ func (e *events) observe(message string, fields gobgplog.Fields) {
 	case "hold timer expired":
 		a.cause = "the router was silent for the hold time"
 	case "state changed":
-		switch fields["new"] {
-		case wire.BGP_FSM_OPENSENT.String():
+		if fields["new"] == wire.BGP_FSM_OPENSENT.String() {
 			a.cause = ""
-		case wire.BGP_FSM_ESTABLISHED.String():
-			a.established = true
-		case wire.BGP_FSM_IDLE.String():
-			a.ended = true
-			if a.cause == "" {
-				a.cause = unexplainedEnd(fields)
-			}
+		} else if fields["new"] == wire.BGP_FSM_IDLE.String() && a.cause == "" {
+			a.cause = unexplainedEnd(fields)
 		}
 	}
 	if *a != before {

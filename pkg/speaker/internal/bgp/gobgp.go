@@ -29,6 +29,8 @@ type server struct {
 	internal bool
 	// remote is the neighbour's address, while there is one.
 	remote netip.Addr
+	// unwatch stops the events of that neighbour.
+	unwatch context.CancelFunc
 }
 
 // start leaves the server with no routes and no neighbour.
@@ -103,10 +105,13 @@ func (s *server) connect(n neighbor, p path, restartTime time.Duration) error {
 			})
 		}
 	}
-	if err := s.AddPeer(context.Background(), &api.AddPeerRequest{Peer: peer}); err != nil {
+	ctx, unwatch := context.WithCancel(context.Background())
+	states := &api.WatchEventRequest{Peer: &api.WatchEventRequest_Peer{}}
+	if err := errors.Join(s.WatchEvent(ctx, states, s.events.follower(ctx)), s.AddPeer(ctx, &api.AddPeerRequest{Peer: peer})); err != nil {
+		unwatch()
 		return err
 	}
-	s.remote = p.remote
+	s.remote, s.unwatch = p.remote, unwatch
 	return nil
 }
 
@@ -117,6 +122,7 @@ func (s *server) disconnect() {
 	if !s.remote.IsValid() {
 		return
 	}
+	s.unwatch()
 	_ = s.DeletePeer(context.Background(), &api.DeletePeerRequest{Address: s.remote.String()}) // It fails only if there is none.
 	s.remote = netip.Addr{}
 	s.events.end()

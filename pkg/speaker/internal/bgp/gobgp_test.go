@@ -17,6 +17,7 @@ func TestGoBGPIsTheVersionThatWasRead(t *testing.T) {
  - "try to connect" is logged before each dial, on the dialing goroutine, with no lock taken
  - DeletePeer cancels that dial, and does not wait for it
  - "skipped asn negotiation" is logged before any route is sent
+ - the cause of an end is logged before WatchEvent tells of it
  - the connection is a descriptor of this process, for findSocket
  - a TimingHook runs between operations, for serverPool.alone`, read)
 	}
