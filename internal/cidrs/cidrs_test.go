@@ -8,7 +8,6 @@ import (
 	"strings"
 	"testing"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/yaml"
 
@@ -19,7 +18,7 @@ func TestWhatAnObjectTells(t *testing.T) {
 	pool, block, node := readSpec[calicoPool], readSpec[calicoBlock], readSpec[ciliumNode]
 	for _, c := range []struct {
 		name       string
-		read       func(*unstructured.Unstructured) []netip.Prefix
+		read       func(*unstructured.Unstructured) ([]netip.Prefix, bool)
 		spec, want string
 	}{
 		{"a ServiceCIDR", readSpec[serviceCIDR], `{cidrs: [10.96.0.0/12, "fd00::/108"]}`, "[10.96.0.0/12 fd00::/108]"},
@@ -43,7 +42,7 @@ func TestWhatAnObjectTells(t *testing.T) {
 		if err := yaml.Unmarshal([]byte("spec: "+c.spec), &object.Object); err != nil {
 			t.Fatal(err)
 		}
-		if got := fmt.Sprint(c.read(&object)); got != c.want {
+		if got, _ := c.read(&object); fmt.Sprint(got) != c.want {
 			t.Errorf("%s: got %s, want %s", c.name, got, c.want)
 		}
 	}
@@ -59,8 +58,12 @@ func TestCoverOfClusterIPs(t *testing.T) {
 		"10.96.0.1 10.96.9.9 172.20.0.1":    "[10.96.0.0/20 172.20.0.1/32]",
 		"fd00::1 fd00::f:1 2001:db8:9::1:1": "[2001:db8:9::1:1/128 fd00::/108]",
 	} {
-		service := &corev1.Service{Spec: corev1.ServiceSpec{ClusterIPs: strings.Fields(ips)}}
-		if got := fmt.Sprint(coverClusterIPs(clusterIPs(service))); got != want {
+		var service unstructured.Unstructured
+		if err := yaml.Unmarshal([]byte(`spec: {clusterIPs: ["`+strings.ReplaceAll(ips, " ", `", "`)+`"]}`), &service.Object); err != nil {
+			t.Fatal(err)
+		}
+		clusterIPs, _ := readSpec[serviceCIDR](&service)
+		if got := fmt.Sprint(coverClusterIPs(clusterIPs)); got != want {
 			t.Errorf("%q: got %s, want %s", ips, got, want)
 		}
 	}

@@ -4,22 +4,11 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
-
-	corev1 "k8s.io/api/core/v1"
 )
 
 // maxServiceHostBits is the size of the largest Service CIDR that an API server with no
 // ServiceCIDR API accepts: a /12, or a /108.
 const maxServiceHostBits = 20
-
-func clusterIPs(service *corev1.Service) (prefixes []netip.Prefix) {
-	for _, text := range service.Spec.ClusterIPs {
-		if ip, err := netip.ParseAddr(text); err == nil {
-			prefixes = append(prefixes, netip.PrefixFrom(ip, ip.BitLen()))
-		}
-	}
-	return prefixes
-}
 
 // coverClusterIPs returns the smallest prefix that holds all ClusterIPs of a family. That lies
 // within the true CIDR, seldom changes, and is one element for the kernel however many Services
@@ -27,6 +16,10 @@ func clusterIPs(service *corev1.Service) (prefixes []netip.Prefix) {
 func coverClusterIPs(ips []netip.Prefix) []netip.Prefix {
 	covers := map[netip.Prefix]netip.Prefix{}
 	for _, ip := range ips {
+		if !ip.IsSingleIP() {
+			covers[ip] = ip // A ServiceCIDR.
+			continue
+		}
 		largest := widen(ip, maxServiceHostBits)
 		cover, ok := covers[largest]
 		if !ok {

@@ -1,47 +1,72 @@
 package cidrs
 
 import (
+	"net/netip"
 	"slices"
 	"strings"
 
-	"github.com/lb-controller/lb-controller/internal/kube"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
-// source is read from the first of its kinds that the API server has.
+// source is read from the first of its resources that the API server has.
 type source struct {
-	name  string
-	kinds []kind
+	name string
+	// resources are written as "resource.version.group".
+	resources []string
+	read      func(*unstructured.Unstructured) ([]netip.Prefix, bool)
+	// reduce turns all objects' prefixes into CIDRs, whatever their order.
+	reduce func([]netip.Prefix) []netip.Prefix
 }
 
-func sources(c *kube.Client) []source {
-	return []source{
-		{"Services", []kind{
-			dynamicKind[serviceCIDR](c, "networking.k8s.io", "v1", "servicecidrs"),
-			// Before Kubernetes 1.33 these are off by default. Where one is on, there may be several CIDRs.
-			dynamicKind[serviceCIDR](c, "networking.k8s.io", "v1beta1", "servicecidrs"),
-			dynamicKind[serviceCIDR](c, "networking.k8s.io", "v1alpha1", "servicecidrs"),
-			newKind(c.CoreV1().Services(""), clusterIPs, coverClusterIPs),
-		}},
-		{"Calico's pools", calicoKinds[calicoPool](c, "ippools")},
-		{"Calico's blocks", calicoKinds[calicoBlock](c, "blockaffinities")},
-		{"Cilium's nodes", []kind{dynamicKind[ciliumNode](c, "cilium.io", "v2", "ciliumnodes")}},
+var sources = []source{
+	// Before Kubernetes 1.33 ServiceCIDRs are off by default. Where they are on, there may be several.
+	{"Services", []string{
+		"servicecidrs.v1.networking.k8s.io", "servicecidrs.v1beta1.networking.k8s.io", "servicecidrs.v1alpha1.networking.k8s.io", "services.v1.",
+	}, readSpec[serviceCIDR], coverClusterIPs},
+	// Where both of Calico's groups are served, the second is a view of the first, and is down whenever the pod network is.
+	{"Calico's pools", []string{"ippools.v1.crd.projectcalico.org", "ippools.v3.projectcalico.org"}, readSpec[calicoPool], merge},
+	{"Calico's blocks", []string{"blockaffinities.v1.crd.projectcalico.org", "blockaffinities.v3.projectcalico.org"}, readSpec[calicoBlock], merge},
+	{"Cilium's nodes", []string{"ciliumnodes.v2.cilium.io"}, readSpec[ciliumNode], merge},
+}
+
+func parseResource(text string) schema.GroupVersionResource {
+	resource, _ := schema.ParseResourceArg(text)
+	return *resource
+}
+
+// readSpec passes over an object that it cannot understand.
+func readSpec[S interface{ cidrs() []string }](raw *unstructured.Unstructured) (prefixes []netip.Prefix, present bool) {
+	var object struct {
+		Spec S `json:"spec"`
 	}
-}
-
-// calicoKinds prefers what Calico itself prefers. Where both groups are served, the second is an
-// aggregated view of the first, and is down whenever the pod network is.
-func calicoKinds[S spec](c *kube.Client, resource string) []kind {
-	return []kind{
-		dynamicKind[S](c, "crd.projectcalico.org", "v1", resource),
-		dynamicKind[S](c, "projectcalico.org", "v3", resource),
+	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(raw.Object, &object); err != nil {
+		return nil, false
 	}
+	for _, cidr := range object.Spec.cidrs() {
+		// A default route is no pod range: it would leave no client outside the cluster.
+		if prefix, err := netip.ParsePrefix(cidr); err == nil && prefix.Bits() > 0 {
+			prefixes = append(prefixes, prefix.Masked())
+		}
+	}
+	return prefixes, true
 }
 
+// serviceCIDR is a ServiceCIDR, or else a Service.
 type serviceCIDR struct {
-	CIDRs []string `json:"cidrs"`
+	CIDRs      []string `json:"cidrs"`
+	ClusterIPs []string `json:"clusterIPs"`
 }
 
-func (s serviceCIDR) cidrs() []string { return s.CIDRs }
+func (s serviceCIDR) cidrs() []string {
+	for _, text := range s.ClusterIPs {
+		if ip, err := netip.ParseAddr(text); err == nil {
+			s.CIDRs = append(s.CIDRs, netip.PrefixFrom(ip, ip.BitLen()).String())
+		}
+	}
+	return s.CIDRs
+}
 
 type calicoPool struct {
 	CIDR         string   `json:"cidr"`

@@ -4,33 +4,28 @@ package cidrs
 
 import (
 	"context"
-	"errors"
 	"log/slog"
+	"maps"
 	"net/netip"
 	"slices"
 	"sync"
 	"time"
 
 	"go4.org/netipx"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/lb-controller/lb-controller/internal/kube"
 )
 
-const (
-	// A kind that is not served is asked for again, ever less often: a CNI may be installed after
-	// us, and Kubernetes upgraded under us.
-	firstPause, longestPause = time.Second, 30 * time.Second
-	// maxServerErrors is how often a kind may fail before the Watcher counts as synced without it.
-	maxServerErrors = 3
-)
+// refusalPatience is how long the API server may refuse a source before the Watcher counts as synced
+// without it. One that is starting refuses what it will soon allow.
+const refusalPatience = 1500 * time.Millisecond
 
 // Watcher follows the CIDRs. Any goroutine may call its methods.
 type Watcher struct {
-	sources []source
-	extra   []netip.Prefix
-	wake    kube.Wake
-	log     *slog.Logger
+	client *kube.Client
+	extra  []netip.Prefix
+	wake   kube.Wake
+	log    *slog.Logger
 
 	mu sync.Mutex
 	// found has an entry for each source that has been read, or has been found unreadable.
@@ -40,13 +35,13 @@ type Watcher struct {
 
 // NewWatcher makes a Watcher that adds extra to what it finds, and signals wake on each change.
 func NewWatcher(client *kube.Client, extra []netip.Prefix, wake kube.Wake, log *slog.Logger) *Watcher {
-	return &Watcher{sources: sources(client), extra: extra, wake: wake, log: log, found: map[string][]netip.Prefix{}}
+	return &Watcher{client: client, extra: extra, wake: wake, log: log, found: map[string][]netip.Prefix{}}
 }
 
 // Run watches until ctx ends.
 func (w *Watcher) Run(ctx context.Context) {
 	var running sync.WaitGroup
-	for _, s := range w.sources {
+	for _, s := range sources {
 		running.Go(func() { w.follow(ctx, s) })
 	}
 	running.Wait()
@@ -56,7 +51,7 @@ func (w *Watcher) Run(ctx context.Context) {
 func (w *Watcher) Synced() bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return len(w.found) == len(w.sources)
+	return len(w.found) == len(sources)
 }
 
 // Prefixes returns the CIDRs, merged and in order. The caller must not change them.
@@ -67,81 +62,26 @@ func (w *Watcher) Prefixes() []netip.Prefix {
 }
 
 func (w *Watcher) follow(ctx context.Context, s source) {
-	serverErrors := 0
-	for pause := firstPause; ctx.Err() == nil; {
-		var status apierrors.APIStatus
-		switch i, err := firstServed(ctx, s.kinds); {
-		case err == nil && i < 0:
-			serverErrors = 0
-			w.set(s, nil)
-		case err == nil:
-			serverErrors, pause = 0, firstPause
-			w.watch(ctx, s, i)
-		case errors.As(err, &status):
-			// Not at once: an API server that is starting refuses what it will soon allow.
-			if serverErrors++; serverErrors == maxServerErrors {
-				w.log.Warn("cannot read some of the cluster's CIDRs; check the speaker's ClusterRole, or pass --cluster-cidrs",
-					"source", s.name, "error", err)
-				w.keep(s)
-			}
-		}
-		if !w.has(s) {
-			pause = firstPause // The speaker is waiting.
-		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(pause):
-			pause = min(2*pause, longestPause)
-		}
+	changed := kube.NewWake()
+	kind := &kube.Optional{What: "the CIDRs of " + s.name + " (check the speaker's ClusterRole, or pass --cluster-cidrs)", Wake: changed, Log: w.log}
+	for _, resource := range s.resources {
+		kind.Versions = append(kind.Versions, w.client.Dynamic.Resource(parseResource(resource)))
 	}
-}
-
-// firstServed returns the index of the first kind that the API server has, or -1.
-func firstServed(ctx context.Context, kinds []kind) (int, error) {
-	for i, k := range kinds {
-		if err := k.probe(ctx); !apierrors.IsNotFound(err) {
-			return i, err
-		}
-	}
-	return -1, nil
-}
-
-// watch reads one of a source's kinds, until it is no longer served or an earlier one is.
-func (w *Watcher) watch(ctx context.Context, s source, index int) {
-	ctx, stop := context.WithCancel(ctx)
-	defer stop()
-	k, changed := s.kinds[index], kube.NewWake()
-	feed := k.newFeed(changed, stop)
+	feed := kube.NewFeed(kind, kube.Filter{}, s.read, changed)
 	go feed.Run(ctx)
-	pause := firstPause
-	recheck := time.NewTimer(pause)
-	defer recheck.Stop()
 
 	objects, read := map[kube.Key][]netip.Prefix{}, false
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case <-recheck.C:
-			if i, err := firstServed(ctx, s.kinds[:index]); err == nil && i >= 0 {
-				return
-			}
-			pause = min(2*pause, longestPause)
-			recheck.Reset(pause)
 		case <-changed:
-			if !feed.Synced() {
-				continue
-			}
-			// Most edits of a Service or a CiliumNode change no prefix, and must not cost a pass over all.
-			if !update(objects, feed.Drain()) && read {
-				continue
-			}
+		}
+		lasted, refusal := kind.Refusal()
+		// Most edits of a Service or a CiliumNode change no prefix, and must not cost a pass over all.
+		if (feed.Synced() || refusal != nil && lasted > refusalPatience) && (update(objects, feed.Drain()) || !read) {
 			read = true
-			var prefixes []netip.Prefix
-			for _, ofObject := range objects {
-				prefixes = append(prefixes, ofObject...)
-			}
-			w.set(s, k.reduce(prefixes))
+			w.set(s, s.reduce(slices.Concat(slices.Collect(maps.Values(objects))...)))
 		}
 	}
 }
@@ -155,20 +95,6 @@ func update(objects map[kube.Key][]netip.Prefix, changes map[kube.Key]kube.Chang
 		}
 	}
 	return differs
-}
-
-func (w *Watcher) has(s source) bool {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	_, ok := w.found[s.name]
-	return ok
-}
-
-// keep leaves a source as it was last read, since losing the right to read it moves no pod.
-func (w *Watcher) keep(s source) {
-	if !w.has(s) {
-		w.set(s, nil)
-	}
 }
 
 func (w *Watcher) set(s source, prefixes []netip.Prefix) {

@@ -18,13 +18,14 @@ import (
 	"github.com/lb-controller/lb-controller/api/v1beta1"
 	"github.com/lb-controller/lb-controller/internal/cluster"
 	"github.com/lb-controller/lb-controller/internal/config"
+	"github.com/lb-controller/lb-controller/internal/config/live"
 	"github.com/lb-controller/lb-controller/internal/kube"
 	"github.com/lb-controller/lb-controller/internal/service"
 )
 
 // inputs are the watches that the loop drains.
 type inputs struct {
-	config        *config.Watcher
+	config        *live.Watcher
 	storedConfig  *kube.Feed[*corev1.Secret]
 	probes        *kube.Feed[*v1beta1.AddressProbe]
 	namespaces    *kube.Feed[namespace]
@@ -44,7 +45,7 @@ type namespace struct {
 func (c *controller) newInputs() inputs {
 	client, all := c.Client, kube.Filter{}
 	return inputs{
-		config:       config.NewWatcher(client, c.MetalLBNamespace, c.wake, c.Log),
+		config:       live.NewWatcher(client, c.MetalLBNamespace, c.wake, c.Log),
 		storedConfig: client.SecretFeed(config.StoredSecret, c.wake),
 		probes:       kube.NewFeed(client.AddressProbes, all, func(p *v1beta1.AddressProbe) (*v1beta1.AddressProbe, bool) { return p, true }, c.wake),
 		namespaces: kube.NewFeed(client.CoreV1().Namespaces(), all, func(n *corev1.Namespace) (namespace, bool) {

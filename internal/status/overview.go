@@ -14,6 +14,7 @@ import (
 
 	"github.com/lb-controller/lb-controller/api/v1beta1"
 	"github.com/lb-controller/lb-controller/internal/config"
+	"github.com/lb-controller/lb-controller/internal/config/live"
 	"github.com/lb-controller/lb-controller/internal/kube"
 	"github.com/lb-controller/lb-controller/internal/service"
 	"github.com/lb-controller/lb-controller/pkg/allocator"
@@ -58,7 +59,7 @@ func (r Reader) Overview(ctx context.Context, namespace string) (Overview, error
 func (r Reader) addConfig(ctx context.Context, o *Overview, home string, plans []v1beta1.LoadBalancer) {
 	client := *r.Client
 	client.Namespace = home
-	items, err := config.List(ctx, &client, r.MetalLBNamespace)
+	items, err := live.List(ctx, &client, r.MetalLBNamespace)
 	if err != nil {
 		o.Notes = append(o.Notes, unread("Some pools or faults may be missing", "pools, advertisements or peers", err))
 	}

@@ -1,4 +1,4 @@
-package config
+package live
 
 import (
 	"context"
@@ -14,20 +14,14 @@ import (
 	"github.com/lb-controller/lb-controller/internal/kube"
 )
 
-// secret follows one Secret, so that no other is ever in memory.
-type secret struct {
-	*follower
-	stop context.CancelFunc
-}
-
 // placesOf lists where a peer's Secret is sought. Our account is seldom allowed to read
 // MetalLB's Secrets, so a copy in our own namespace will do.
 func (w *Watcher) placesOf(namespace, name string) []kube.Key {
 	return slices.Compact([]kube.Key{{Namespace: namespace, Name: name}, {Namespace: w.client.Namespace, Name: name}})
 }
 
-// followSecrets follows exactly the Secrets that peers name, and reports whether all are read.
-func (w *Watcher) followSecrets(ctx context.Context, items []*unstructured.Unstructured) bool {
+// readSecrets follows exactly the Secrets that peers name, so that no other is ever in memory. It reports whether all are read.
+func (w *Watcher) readSecrets(ctx context.Context, items []*unstructured.Unstructured) bool {
 	named := map[kube.Key]bool{}
 	for _, item := range items {
 		if name := secretOf(item); name != "" {
@@ -45,14 +39,10 @@ func (w *Watcher) followSecrets(ctx context.Context, items []*unstructured.Unstr
 	synced := true
 	for key := range named {
 		if w.secrets[key] == nil {
-			f := w.newFollower("Secret "+key.String(), key.Namespace, schema.GroupVersionResource{Version: "v1", Resource: "secrets"})
-			f.fields, f.optional = fields.OneTermEqualSelector("metadata.name", key.Name).String(), true
-			ctx, stop := context.WithCancel(ctx)
-			w.secrets[key] = &secret{f, stop}
-			w.running.Go(func() { f.run(ctx) })
+			w.secrets[key] = w.optional(schema.GroupResource{Resource: "secrets"}, key.Namespace, "v1")
 		}
-		_, state := w.secrets[key].snapshot()
-		synced = synced && state.synced
+		_, read := w.read(ctx, kube.Filter{Fields: fields.OneTermEqualSelector("metadata.name", key.Name).String()}, w.secrets[key])
+		synced = synced && read
 	}
 	return synced
 }
@@ -91,9 +81,8 @@ func (p passwords) lookUp(namespace, name string) (string, error) {
 func (w *Watcher) password(namespace, name string) (string, error) {
 	var forbidden bool
 	for _, key := range w.placesOf(namespace, name) {
-		objects, state := w.secrets[key].snapshot()
-		forbidden = forbidden || state.forbidden
-		for _, object := range objects {
+		forbidden = forbidden || w.secrets[key].forbidden()
+		for _, object := range w.secrets[key].objects {
 			encoded, _, _ := unstructured.NestedString(object.Object, "data", "password")
 			password, err := base64.StdEncoding.DecodeString(encoded)
 			if err != nil || len(password) == 0 {

@@ -1,6 +1,8 @@
-package config
+// Package live reads the configuration objects of a cluster, and the Secrets that they name, for package config to judge.
+package live
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"maps"
@@ -8,70 +10,78 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/lb-controller/lb-controller/api/v1beta1"
+	"github.com/lb-controller/lb-controller/internal/config"
 	"github.com/lb-controller/lb-controller/internal/kube"
 )
 
-// discoveryPeriod is how soon MetalLB's CRDs are noticed once they are installed.
-const discoveryPeriod = 3 * time.Second
-
 var resources = []string{"ipaddresspools", "l2advertisements", "bgpadvertisements", "bgppeers", "bfdprofiles", "communities"}
 
-// Watcher follows the configuration objects in a cluster, and the Secrets that they name.
+// Watcher follows the objects and the Secrets.
 type Watcher struct {
-	client *kube.Client
-	wake   kube.Wake
-	log    *slog.Logger
-
-	ours, metallb []*follower
-	changed       kube.Wake
-	latest        atomic.Pointer[Objects]
+	client        *kube.Client
+	wake, changed kube.Wake
+	log           *slog.Logger
+	latest        atomic.Pointer[config.Objects]
 
 	// The rest belongs to Run's goroutine.
-	secrets   map[kube.Key]*secret
-	passwords passwords
-	running   sync.WaitGroup
+	ours, metallb []*mirror
+	secrets       map[kube.Key]*mirror
+	passwords     passwords
+	running       sync.WaitGroup
+}
+
+// mirror is a copy of the objects of one kind.
+type mirror struct {
+	source  kube.Source[*unstructured.UnstructuredList]
+	feed    *kube.Feed[*unstructured.Unstructured]
+	stop    context.CancelFunc
+	objects map[string]*unstructured.Unstructured
+}
+
+func (m *mirror) forbidden() bool {
+	optional, ok := m.source.(*kube.Optional)
+	if !ok {
+		return false
+	}
+	_, err := optional.Refusal()
+	return apierrors.IsForbidden(err)
 }
 
 // NewWatcher makes a Watcher that signals wake on each change. It reads our objects from
 // the client's namespace, and MetalLB's from metallbNamespace unless that is empty.
 func NewWatcher(client *kube.Client, metallbNamespace string, wake kube.Wake, log *slog.Logger) *Watcher {
-	w := &Watcher{client: client, wake: wake, log: log, changed: kube.NewWake(), secrets: map[kube.Key]*secret{}}
+	w := &Watcher{client: client, wake: wake, log: log, changed: kube.NewWake(), secrets: map[kube.Key]*mirror{}}
 	for _, resource := range resources {
-		ours := v1beta1.GroupVersion.WithResource(resource)
-		w.ours = append(w.ours, w.newFollower(ours.GroupResource().String(), client.Namespace, ours))
-		if metallbNamespace == "" {
-			continue
+		w.ours = append(w.ours, &mirror{source: client.Dynamic.Resource(v1beta1.GroupVersion.WithResource(resource)).Namespace(client.Namespace)})
+		theirs := schema.GroupResource{Group: config.MetalLBGroup, Resource: resource}
+		switch {
+		case metallbNamespace == "":
+		case resource == "bgppeers":
+			w.metallb = append(w.metallb, w.optional(theirs, metallbNamespace, "v1beta2", "v1beta1"))
+		default:
+			w.metallb = append(w.metallb, w.optional(theirs, metallbNamespace, "v1beta1"))
 		}
-		theirs := schema.GroupResource{Group: MetalLBGroup, Resource: resource}
-		versions := []schema.GroupVersionResource{theirs.WithVersion("v1beta1")}
-		if resource == "bgppeers" {
-			versions = slices.Insert(versions, 0, theirs.WithVersion("v1beta2"))
-		}
-		f := w.newFollower(theirs.String(), metallbNamespace, versions...)
-		f.optional = true
-		w.metallb = append(w.metallb, f)
 	}
 	return w
 }
 
-func (w *Watcher) newFollower(what, namespace string, versions ...schema.GroupVersionResource) *follower {
-	f := &follower{what: what, retry: kube.NewWake(), changed: w.changed, log: w.log}
+func (w *Watcher) optional(resource schema.GroupResource, namespace string, versions ...string) *mirror {
+	source := &kube.Optional{What: resource.String() + " in " + namespace, Wake: w.changed, Log: w.log}
 	for _, version := range versions {
-		f.versions = append(f.versions, w.client.Dynamic.Resource(version).Namespace(namespace))
+		source.Versions = append(source.Versions, w.client.Dynamic.Resource(resource.WithVersion(version)).Namespace(namespace))
 	}
-	return f
+	return &mirror{source: source}
 }
 
 // Objects is nil until every object has been read, and a new pointer after each change.
-func (w *Watcher) Objects() *Objects { return w.latest.Load() }
+func (w *Watcher) Objects() *config.Objects { return w.latest.Load() }
 
 // Synced reports whether every object has been read.
 func (w *Watcher) Synced() bool { return w.Objects() != nil }
@@ -79,45 +89,51 @@ func (w *Watcher) Synced() bool { return w.Objects() != nil }
 // Run watches until ctx ends, and outlasts any absence of the API server.
 func (w *Watcher) Run(ctx context.Context) {
 	defer w.running.Wait()
-	start := func(followers []*follower) {
-		for _, f := range followers {
-			w.running.Go(func() { f.run(ctx) })
+	for ctx.Err() == nil {
+		// An API server that is starting forbids everything. Only once it has shown our
+		// objects does it mean that about MetalLB's.
+		if items, synced := w.read(ctx, kube.Filter{}, w.ours...); synced {
+			theirs, synced := w.read(ctx, kube.Filter{}, w.metallb...)
+			if items = append(items, theirs...); synced && w.readSecrets(ctx, items) {
+				w.publish(items)
+			}
 		}
-	}
-	start(w.ours)
-	// An API server that is starting forbids everything. Only once it has shown our
-	// objects can its word on MetalLB's be taken.
-	startMetalLB := sync.OnceFunc(func() {
-		start(w.metallb)
-		w.running.Go(func() { w.awaitMetalLB(ctx) })
-	})
-	for {
 		select {
 		case <-ctx.Done():
-			return
 		case <-w.changed:
-		}
-		items, synced := collect(w.ours)
-		if !synced {
-			continue
-		}
-		startMetalLB()
-		theirs, synced := collect(w.metallb)
-		if items = append(items, theirs...); synced && w.followSecrets(ctx, items) {
-			w.publish(items)
 		}
 	}
 }
 
-func collect(followers []*follower) (items []*unstructured.Unstructured, synced bool) {
-	for _, f := range followers {
-		objects, state := f.snapshot()
-		if !state.synced {
-			return nil, false
+// read brings mirrors up to date, and starts those that do not run yet.
+func (w *Watcher) read(ctx context.Context, filter kube.Filter, mirrors ...*mirror) (items []*unstructured.Unstructured, synced bool) {
+	synced = true
+	for _, m := range mirrors {
+		if m.feed == nil {
+			ctx, stop := context.WithCancel(ctx)
+			m.feed, m.stop, m.objects = kube.NewFeed(m.source, filter, asWritten, w.changed), stop, map[string]*unstructured.Unstructured{}
+			w.running.Go(func() { m.feed.Run(ctx) })
 		}
-		items = append(items, objects...)
+		synced = synced && (m.feed.Synced() || m.forbidden())
+		for key, change := range m.feed.Drain() {
+			if m.objects[key.Name] = change.Value; change.Deleted {
+				delete(m.objects, key.Name)
+			}
+		}
+		for _, name := range slices.Sorted(maps.Keys(m.objects)) {
+			items = append(items, m.objects[name])
+		}
 	}
-	return items, true
+	return items, synced
+}
+
+// asWritten drops what changes with each write of an object's status.
+func asWritten(object *unstructured.Unstructured) (*unstructured.Unstructured, bool) {
+	object = object.DeepCopy() // The watch still needs the resource version.
+	delete(object.Object, "status")
+	object.SetResourceVersion("")
+	object.SetManagedFields(nil)
+	return object, true
 }
 
 func (w *Watcher) publish(items []*unstructured.Unstructured) {
@@ -126,42 +142,28 @@ func (w *Watcher) publish(items []*unstructured.Unstructured) {
 		return
 	}
 	w.passwords = passwords
-	w.latest.Store(&Objects{Items: items, Password: passwords.lookUp})
+	w.latest.Store(&config.Objects{Items: items, Password: passwords.lookUp})
 	w.wake.Signal()
 }
 
-// awaitMetalLB has the followers of missing kinds try again when the group's discovery
-// documents change. That is one small read a period, and needs no right to watch CRDs.
-func (w *Watcher) awaitMetalLB(ctx context.Context) {
-	var last string
-	wait.JitterUntilWithContext(ctx, func(ctx context.Context) {
-		missing := slices.DeleteFunc(slices.Clone(w.metallb), func(f *follower) bool {
-			_, state := f.snapshot()
-			return !state.missing
-		})
-		if len(missing) == 0 {
-			last = ""
-			return
+// List reads once what a Watcher follows, Secrets aside. Beside an error it returns all that could be read.
+func List(ctx context.Context, client *kube.Client, metallbNamespace string) (items []*unstructured.Unstructured, failure error) {
+	w := NewWatcher(client, metallbNamespace, nil, nil)
+	for _, m := range slices.Concat(w.ours, w.metallb) {
+		if optional, ok := m.source.(*kube.Optional); ok {
+			i, err := optional.FirstServed(ctx, "")
+			if failure = cmp.Or(failure, err); err != nil || i == len(optional.Versions) {
+				continue
+			}
+			m.source = optional.Versions[i]
 		}
-		if now := w.discoverMetalLB(ctx); now != last {
-			last = now
-			for _, f := range missing {
-				f.retry.Signal()
+		list, err := m.source.List(ctx, metav1.ListOptions{})
+		if failure = cmp.Or(failure, err); err == nil {
+			for i := range list.Items {
+				item, _ := asWritten(&list.Items[i])
+				items = append(items, item)
 			}
 		}
-	}, discoveryPeriod, 0.1, true)
-}
-
-func (w *Watcher) discoverMetalLB(ctx context.Context) string {
-	ctx, cancel := context.WithTimeout(ctx, listTimeout)
-	defer cancel()
-	var documents []byte
-	for _, version := range []string{"", "v1beta1"} {
-		document, err := w.client.Discovery().RESTClient().Get().AbsPath("/apis", MetalLBGroup, version).DoRaw(ctx)
-		if apierrors.IsNotFound(err) {
-			break
-		}
-		documents = append(documents, document...)
 	}
-	return string(documents)
+	return items, failure
 }

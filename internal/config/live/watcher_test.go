@@ -1,4 +1,4 @@
-package config
+package live
 
 import (
 	"context"
@@ -16,17 +16,28 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/rest"
+	"sigs.k8s.io/yaml"
 
+	"github.com/lb-controller/lb-controller/internal/config"
 	"github.com/lb-controller/lb-controller/internal/kube"
 	"github.com/lb-controller/lb-controller/internal/testenv"
 )
 
 const (
+	theirs       = "metallb.io/v1beta1"
 	theirPools   = "/apis/metallb.io/v1beta1/namespaces/theirs/ipaddresspools"
 	theirPeers   = "/apis/metallb.io/v1beta1/namespaces/theirs/bgppeers"
 	theirSecrets = "/api/v1/namespaces/theirs/secrets"
 	ourSecrets   = "/api/v1/namespaces/ours/secrets"
 )
+
+func item(apiVersion, kind, name, spec string) *unstructured.Unstructured {
+	object := &unstructured.Unstructured{}
+	if err := yaml.Unmarshal(fmt.Appendf(nil, "{apiVersion: %s, kind: %s, metadata: {name: %s}, spec: {%s}}", apiVersion, kind, name, spec), object); err != nil {
+		panic(err)
+	}
+	return object
+}
 
 type answer struct {
 	code  int
@@ -68,7 +79,7 @@ func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	s.asked[r.URL.Path]++
 	a, found := s.answers[r.URL.Path]
 	switch {
-	case !found && strings.Contains(r.URL.Path, MetalLBGroup):
+	case !found && strings.Contains(r.URL.Path, config.MetalLBGroup):
 		w.WriteHeader(http.StatusNotFound)
 	case found && a.code != http.StatusOK:
 		w.WriteHeader(a.code)
@@ -115,14 +126,14 @@ func (s *server) watch(t *testing.T) *Watcher {
 	return w
 }
 
-func await(t *testing.T, w *Watcher, good func(*Config) bool) *Config {
+func await(t *testing.T, w *Watcher, good func(*config.Config) bool) *config.Config {
 	t.Helper()
-	var c *Config
+	var c *config.Config
 	testenv.Eventually(t, 30*time.Second, func() error {
 		if !w.Synced() {
 			return errors.New("the objects are not read")
 		}
-		if c = Parse(*w.Objects()); !good(c) {
+		if c = config.Parse(*w.Objects()); !good(c) {
 			return fmt.Errorf("the configuration is %+v", c)
 		}
 		return nil
@@ -137,8 +148,8 @@ func TestNothingIsPublishedBeforeMetalLBIsRead(t *testing.T) {
 	if s.awaitTries(t, theirPools); w.Synced() {
 		t.Fatal("published while MetalLB's pools could not be read")
 	}
-	s.set(theirPools, http.StatusOK, item(theirs, KindPool, "p", "addresses: [192.0.2.1]"))
-	first := await(t, w, func(*Config) bool { return true })
+	s.set(theirPools, http.StatusOK, item(theirs, config.KindPool, "p", "addresses: [192.0.2.1]"))
+	first := await(t, w, func(*config.Config) bool { return true })
 	if len(first.Pools) != 1 {
 		t.Fatalf("the first configuration is %+v", first)
 	}
@@ -149,26 +160,28 @@ func TestNothingIsPublishedBeforeMetalLBIsRead(t *testing.T) {
 		t.Fatalf("a refusal changed the objects to %+v", w.Objects())
 	}
 	s.set(theirPools, http.StatusNotFound)
-	await(t, w, func(c *Config) bool { return len(c.Pools) == 0 })
+	await(t, w, func(c *config.Config) bool { return len(c.Pools) == 0 })
 }
 
 func TestForbiddenMetalLBDoesNotBlock(t *testing.T) {
 	s := newServer()
 	s.set(theirPools, http.StatusForbidden)
-	await(t, s.watch(t), func(c *Config) bool { return len(c.Reports) == 0 })
+	await(t, s.watch(t), func(c *config.Config) bool { return len(c.Reports) == 0 })
 }
 
 func TestForbiddenSecretIsSoughtInOurNamespace(t *testing.T) {
 	s := newServer()
-	peer := item(theirs, KindPeer, "p", session+", passwordSecret: {name: bgp}")
+	peer := item(theirs, config.KindPeer, "p", "myASN: 1, peerASN: 2, peerAddress: 192.0.2.1, passwordSecret: {name: bgp}")
 	peer.SetNamespace("theirs")
 	s.set(theirPeers, http.StatusOK, peer)
 	s.set(theirSecrets, http.StatusForbidden)
 	w := s.watch(t)
-	await(t, w, func(c *Config) bool { return strings.Contains(reportOn(c, "p").Fault, "Copy it to namespace ours") })
+	await(t, w, func(c *config.Config) bool {
+		return len(c.Reports) == 1 && strings.Contains(c.Reports[0].Fault, "Copy it to namespace ours")
+	})
 
 	secret := item("v1", "Secret", "bgp", "")
 	secret.Object["data"] = map[string]any{"password": "czNjcmV0"}
 	s.set(ourSecrets, http.StatusOK, secret)
-	await(t, w, func(c *Config) bool { return len(c.Peers) == 1 && c.Peers[0].Password == "s3cret" })
+	await(t, w, func(c *config.Config) bool { return len(c.Peers) == 1 && c.Peers[0].Password == "s3cret" })
 }
