@@ -13,7 +13,7 @@ kubernetes=1.34.3
 oldest_kubernetes=33 # As in internal/testenv.
 controller_gen=v0.23.0
 
-# Each line is a program, its source, and its package there.
+# Each line is a program or a C header, its source, and its package there.
 lab="
 ip                      apt   iproute2
 nsenter                 apt   util-linux
@@ -41,6 +41,8 @@ turnserver              apt   coturn
 dnsmasq                 apt   dnsmasq-base
 dig                     apt   bind9-dnsutils
 keepalived              apt   keepalived
+prometheus              apt   prometheus
+promtool                apt   prometheus
 octavia-api             apt   python3-octavia
 kubelet                 conda kubernetes-node=$kubernetes
 kubeadm                 conda kubernetes-server=$kubernetes
@@ -53,6 +55,9 @@ depmod                  apt   kmod
 ipset                   apt   ipset
 "
 tools="
+clang-19                apt   clang-19
+llvm-strip-19           apt   llvm-19
+bpf/bpf_helpers.h       apt   libbpf-dev
 gcc                     apt   build-essential
 helm                    conda kubernetes-helm=4.2
 golangci-lint           conda golangci-lint=2.12
@@ -76,6 +81,10 @@ suitable() {
 
 locate() {
 	local dirs dir
+	if [[ $1 == *.h ]]; then
+		ls "/usr/include/$1" 2>/dev/null
+		return
+	fi
 	IFS=: read -ra dirs <<<"$PATH:$prefix/bin:/usr/sbin:/sbin:/usr/lib/frr"
 	for dir in "${dirs[@]}"; do
 		if [[ $dir == /* && ! $dir -ef bin/tools && -x $dir/$1 && ! -d $dir/$1 ]] && suitable "$1" "$dir/$1"; then
