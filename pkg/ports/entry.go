@@ -109,12 +109,20 @@ func parsePorts(text, suffix string) (Entry, error) {
 	if err != nil {
 		return Entry{}, err
 	}
-	if from.Len() != to.Len() {
-		width := uint16(min(from.Len(), int(everyPort.Last-to.First)+1) - 1)
-		return Entry{}, fmt.Errorf("maps a width of %d onto a width of %d; both sides must be equally wide. Write %s->%s%s",
-			from.Len(), to.Len(), Range{from.First, from.First + width}, Range{to.First, to.First + width}, suffix)
+	entry := Entry{Span: Span{Range: from}, Target: to.First}
+	switch {
+	case from.Len() < to.Len():
+		return Entry{}, unequalWidths(from, to, suffix)
+	case from.Len() > to.Len():
+		entry.PerPod, entry.SameTarget = uint16(to.Len()), true
 	}
-	return Entry{Span: Span{Range: from}, Target: to.First}, nil
+	return entry, nil
+}
+
+func unequalWidths(from, to Range, suffix string) error {
+	width := uint16(min(from.Len(), int(everyPort.Last-to.First)+1) - 1)
+	return fmt.Errorf("maps a width of %d onto a width of %d; both sides must be equally wide. Write %s->%s%s",
+		from.Len(), to.Len(), Range{from.First, from.First + width}, Range{to.First, to.First + width}, suffix)
 }
 
 // refuseColon spells out both readings of "2000:2050".

@@ -15,4 +15,8 @@ type Listener struct {
 	Auto bool
 	// NodePort is where a remapping cloud delivers First, or 0.
 	NodePort uint16
+	// PerPod, when set, gives slice i of so many ports to StatefulSet ordinal i.
+	PerPod uint16
+	// SameTarget leads every slice to the same pod ports, from Target on.
+	SameTarget bool
 }

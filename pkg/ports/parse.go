@@ -19,6 +19,9 @@ type Entry struct {
 	// Auto means that the outside ports are yet to be picked. Span then holds the
 	// ports named after "->", and Target equals First.
 	Auto bool
+	// PerPod and SameTarget are as in a Listener.
+	PerPod     uint16
+	SameTarget bool
 }
 
 // String gives the annotation's spelling, such as "1000-1999->5000-5999/tcp".
@@ -26,6 +29,8 @@ func (e Entry) String() string {
 	switch {
 	case e.Auto:
 		return "auto->" + e.Span.String()
+	case e.SameTarget:
+		return e.Range.String() + "->" + Span{e.Protocol, Range{e.Target, e.Target + (e.PerPod - 1)}}.String()
 	case e.shift() != 0:
 		return e.Range.String() + "->" + Span{e.Protocol, Range{e.Target, e.Target + (e.Last - e.First)}}.String()
 	}
@@ -52,16 +57,15 @@ type written struct {
 // It returns one Entry for each protocol of each entry, sorted by protocol (TCP,
 // UDP, SCTP) and port, with the auto entries last. Entries that overlap and agree
 // are merged; entries that only touch are not. An error quotes the entry at fault.
-func Parse(annotation string) ([]Entry, error) {
-	var texts []string
-	for text := range strings.FieldsFuncSeq(annotation, func(r rune) bool { return r == ',' || r == '\n' || r == '\r' }) {
-		if text = strings.TrimSpace(text); text == "" {
-			continue
-		}
-		if len(texts) == maxEntries {
-			return nil, fmt.Errorf("there are more than %d entries, which is the limit. Join ports into ranges, such as 16384-32767/udp", maxEntries)
-		}
-		texts = append(texts, text)
+func Parse(annotation string) ([]Entry, error) { return ParseSliced(annotation, Sizes{}) }
+
+// ParseSliced is Parse for ranges that are shared out among pods. Such a range may lead to the ports of one slice:
+//
+//	10000-10009->10000/udp  an outside port for each pod, all to its 10000
+func ParseSliced(annotation string, sizes Sizes) ([]Entry, error) {
+	texts, err := splitEntries(annotation)
+	if err != nil {
+		return nil, err
 	}
 	if len(texts) == 0 {
 		return nil, errors.New("no ports are listed. Write entries such as 16384-32767/udp or 5060/tcp+udp")
@@ -73,10 +77,32 @@ func Parse(annotation string) ([]Entry, error) {
 			return nil, fmt.Errorf("%s %w", quote(text), err)
 		}
 		for _, entry := range entries {
+			if entry.SameTarget && !sizes.allowsSameTarget(entry) {
+				return nil, fmt.Errorf(`%s %w, or set ports-per-pod to "%d" to give each pod its own outside ports`, quote(text),
+					unequalWidths(entry.Range, Range{entry.Target, entry.Target + (entry.PerPod - 1)}, "/"+strings.ToLower(string(entry.Protocol))), entry.PerPod)
+			}
 			all = append(all, written{entry, text})
 		}
 	}
-	return merge(all)
+	entries, err := merge(all)
+	if err != nil {
+		return nil, err
+	}
+	return entries, sizes.apply(entries)
+}
+
+func splitEntries(annotation string) ([]string, error) {
+	var texts []string
+	for text := range strings.FieldsFuncSeq(annotation, func(r rune) bool { return r == ',' || r == '\n' || r == '\r' }) {
+		if text = strings.TrimSpace(text); text == "" {
+			continue
+		}
+		if len(texts) == maxEntries {
+			return nil, fmt.Errorf("there are more than %d entries, which is the limit. Join ports into ranges, such as 16384-32767/udp", maxEntries)
+		}
+		texts = append(texts, text)
+	}
+	return texts, nil
 }
 
 // ParseRange reads "5060" or "16384-32767".
@@ -91,7 +117,7 @@ func ParseRange(text string) (Range, error) {
 func merge(all []written) ([]Entry, error) {
 	if i := slices.IndexFunc(all, func(w written) bool { return w.Protocol == All }); i >= 0 {
 		for _, w := range all {
-			if w.Auto || w.shift() != 0 {
+			if w.Auto || w.SameTarget || w.shift() != 0 {
 				return nil, conflict(all[i], w)
 			}
 		}
@@ -105,7 +131,7 @@ func merge(all []written) ([]Entry, error) {
 		switch {
 		case len(merged) == 0 || w.Auto != reach.Auto || w.Protocol != reach.Protocol || w.First > reach.Last:
 			merged, reach = append(merged, w.Entry), w
-		case w.shift() != reach.shift() || w.Auto && w.Range != reach.Range:
+		case w.shift() != reach.shift() || (w.Auto || w.SameTarget || reach.SameTarget) && w.Entry != reach.Entry:
 			return nil, conflict(reach, w)
 		case w.Last > reach.Last:
 			merged[len(merged)-1].Last, reach = w.Last, w
@@ -138,6 +164,8 @@ func roomForAuto(all []written) error {
 
 func conflict(a, b written) error {
 	switch {
+	case a.SameTarget || b.SameTarget:
+		return fmt.Errorf("%s overlaps %s, so a port would lead to two places. Write ranges that do not overlap", quote(b.text), quote(a.text))
 	case a.Auto:
 		return fmt.Errorf("%s overlaps %s, so one pod port would be picked for twice. Write one entry, such as auto->%s",
 			quote(b.text), quote(a.text), Span{a.Protocol, Range{a.First, max(a.Last, b.Last)}})
