@@ -71,6 +71,13 @@ func (a *Allocator) SetPools(pools []Pool) {
 			p.take(addr)
 		}
 	}
+	gateways := map[netip.Addr]string{}
+	for _, p := range a.ranked {
+		for _, gateway := range p.Gateways {
+			gateways[gateway] = "the gateway of pool " + p.Name
+		}
+	}
+	a.SetOccupied(gatewaySource, gateways)
 }
 
 // SetNodePortRange sets the cluster's NodePort range, which is reserved on node
@@ -118,7 +125,7 @@ func (a *Allocator) Assign(c Claim) (Grant, error) {
 	if o != nil {
 		o.wish, held = next.wish, o.current
 	}
-	g, err := a.decide(c, held)
+	g, err := a.decideEachPod(c, held)
 	if err != nil {
 		return Grant{}, err
 	}

@@ -47,6 +47,14 @@ type Claim struct {
 	Ports ports.Set
 	// Auto are the ports whose outside numbers are to be picked.
 	Auto []Block
+	// Egress means that pods send from the addresses, which a pool may forbid.
+	Egress bool
+	// Pods, when set, asks for addresses for each of so many StatefulSet ordinals. Addresses then
+	// lists each family's in the order of the ordinals. Such a claim has no SharingKey and no Auto.
+	Pods int
+
+	// taken are the addresses of lower ordinals, while a grant is worked out.
+	taken []netip.Addr
 }
 
 // Block is a run of ports whose outside numbers are to be picked. Blocks with one
@@ -63,7 +71,7 @@ type Block struct {
 
 // Grant is what a Service holds: Addresses, or ports on the nodes of NodePool.
 type Grant struct {
-	// Addresses are in the order of the claim's families.
+	// Addresses are in the order of the ordinals, and then of the claim's families.
 	Addresses []Address
 	NodePool  string
 	// AutoPorts maps each block's Key to the first port picked.
@@ -71,6 +79,8 @@ type Grant struct {
 	// Warning is set when the Service keeps something that no pool has any more.
 	// It gives the cause and the cure.
 	Warning string
+	// Shortfall says why the highest ordinals have no address, if any has none.
+	Shortfall *Error
 	// InService tells Adopt that clients use the addresses now, so that they must stay.
 	InService bool
 }
@@ -80,6 +90,8 @@ type Address struct {
 	Addr netip.Addr
 	// Pool has the address, or was the last to have it.
 	Pool string
+	// Ordinal is the pod that has it, for a claim with Pods.
+	Ordinal int
 }
 
 // Reason says in one word why a claim was refused.
@@ -92,6 +104,8 @@ const (
 	AddressInUse  Reason = "AddressInUse"
 	PortConflict  Reason = "PortConflict"
 	PortReserved  Reason = "PortReserved"
+	// EgressNotAllowed is for an address that pods may not send from.
+	EgressNotAllowed Reason = "EgressNotAllowed"
 	// Probing passes by itself, once the address has been probed.
 	Probing Reason = "Probing"
 )

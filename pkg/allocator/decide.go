@@ -143,7 +143,7 @@ func (a *Allocator) fixedAddress(c Claim, held holding, family Family) (Address,
 	case i < 0 && (!keep || a.leavesSharers(c, held, address.Addr)):
 		return Address{}, nil
 	}
-	if err := a.checkVacant(address.Addr); err != nil {
+	if err := cmp.Or(a.checkVacant(address.Addr), a.checkEgress(c, address)); err != nil {
 		return Address{}, err
 	}
 	return address, a.checkSharing(c, held, address.Addr)
@@ -190,7 +190,10 @@ func (a *Allocator) chooseAddress(c Claim, held holding, family Family, chosen [
 	for _, p := range pools {
 		names = append(names, p.Name)
 		addr, found := p.stock(family).free.lowest(func(addr netip.Addr) bool { return a.isFree(p, addr) })
-		if address := (Address{addr, p.Name}); found && fits(address) {
+		if found && slices.Contains(c.taken, addr) {
+			addr, found = a.nextFree(p, family, c.taken)
+		}
+		if address := (Address{Addr: addr, Pool: p.Name}); found && fits(address) {
 			// A worse pool must not win by being probed first.
 			return address, a.checkVacant(addr)
 		}
@@ -264,9 +267,9 @@ func (a *Allocator) shareable(c Claim, family Family, pools []*pool, chosen []Ad
 			switch {
 			case familyOf(addr) != family || a.poolOf(addr) != p || p.avoids(addr) || a.Occupant(addr) != "":
 			case together[addr]:
-				first = append(first, Address{addr, p.Name})
+				first = append(first, Address{Addr: addr, Pool: p.Name})
 			default:
-				rest = append(rest, Address{addr, p.Name})
+				rest = append(rest, Address{Addr: addr, Pool: p.Name})
 			}
 		}
 	}

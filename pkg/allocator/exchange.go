@@ -10,7 +10,7 @@ import (
 func (a *Allocator) Exchange(refused []Claim) []int {
 	var movers []int
 	for i, c := range refused {
-		if o := a.owners[c.Owner]; o != nil && len(o.unsettled) == 0 && len(o.current.left(c)) > 0 {
+		if o := a.owners[c.Owner]; o != nil && c.Pods == 0 && len(o.unsettled) == 0 && len(o.current.left(c)) > 0 {
 			movers = append(movers, i)
 		}
 	}

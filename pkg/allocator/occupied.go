@@ -5,7 +5,10 @@ import (
 	"slices"
 )
 
-const nodeSource = "nodes"
+const (
+	nodeSource    = "nodes"
+	gatewaySource = "pools' gateways"
+)
 
 // occupants are the addresses that something other than our Services has.
 type occupants struct {

@@ -30,6 +30,10 @@ type Pool struct {
 	// AutoPorts is the range that blocks are picked from. The zero value means 20000-29999.
 	AutoPorts             ports.Range
 	ShareAcrossNamespaces bool
+	// Gateways has at most one address of each family. No pool hands them out.
+	Gateways []netip.Addr `json:",omitempty"`
+	// ForbidEgress keeps the pool from claims with Egress.
+	ForbidEgress bool `json:",omitempty"`
 }
 
 // Range is the addresses from First to Last, both included and of one family.
@@ -139,8 +143,11 @@ func (p *pool) giveBack(addr netip.Addr) {
 	}
 }
 
-// excludes says why the pool's audience leaves the claim out, or "" if it does not.
+// excludes says why the pool leaves the claim out, or "" if it does not.
 func (p *pool) excludes(c Claim) string {
+	if p.admitEgress(c) != nil {
+		return "does not allow egress"
+	}
 	a := p.Audience
 	if a == nil {
 		return ""
@@ -156,6 +163,9 @@ func (p *pool) excludes(c Claim) string {
 }
 
 func (p *pool) admit(c Claim) *Error {
+	if err := p.admitEgress(c); err != nil {
+		return err
+	}
 	if why := p.excludes(c); why != "" {
 		return refuse(NoPool, "Pool %s %s. Ask for another pool, or change its serviceAllocation.", p.Name, why)
 	}
