@@ -53,6 +53,9 @@ func (t Routes) Find(protocol ports.Protocol, port uint16) *Route {
 	return t.All
 }
 
+// Empty reports whether there is no route.
+func (t Routes) Empty() bool { return len(t.Ports)+len(t.Ranges) == 0 && t.All == nil }
+
 // Each yields the routes, in the order in which a packet meets them.
 func (t Routes) Each(yield func(*Route) bool) {
 	for _, r := range slices.Concat(t.Ports, t.Ranges, []*Route{t.All}) {
