@@ -56,10 +56,22 @@ type Forwarding string
 const (
 	// ForwardingNAT translates with conntrack.
 	ForwardingNAT Forwarding = "nat"
-	// ForwardingDirect rewrites addresses statelessly.
+	// ForwardingDirect steers the unchanged packet to the pod's node, and translates it there.
 	ForwardingDirect Forwarding = "direct"
 	// ForwardingProxy leaves the listeners to the cluster's own proxy.
 	ForwardingProxy Forwarding = "proxy"
+)
+
+// Affinity is what keeps to one pod.
+// +kubebuilder:validation:Enum=client;flow
+type Affinity string
+
+// The affinities.
+const (
+	// AffinityClient gives all connections from one address the same pod.
+	AffinityClient Affinity = "client"
+	// AffinityFlow picks a pod for each connection on its own.
+	AffinityFlow Affinity = "flow"
 )
 
 // LoadBalancerSpec is everything a node needs to serve one Service, but for its endpoints.
@@ -81,6 +93,13 @@ type LoadBalancerSpec struct {
 	// Forwarding is how nodes take it to the pods. It is never "proxy" on an
 	// address that has a ranged Service.
 	Forwarding Forwarding `json:"forwarding"`
+	// ForwardingDefaulted is true when forwarding is direct only by default. A node
+	// that cannot do direct then serves the plan as nat.
+	// +optional
+	ForwardingDefaulted bool `json:"forwardingDefaulted,omitempty"`
+	// RequestedForwarding is the mode that the Service named. One that named none keeps its mode when the default changes.
+	// +optional
+	RequestedForwarding Forwarding `json:"requestedForwarding,omitempty"`
 	// Families are the IP families that are served, the primary first.
 	// +optional
 	Families []corev1.IPFamily `json:"families,omitempty"`
@@ -110,8 +129,7 @@ type LoadBalancerSpec struct {
 	// them to the Service's own address. A node answers those itself.
 	// +optional
 	HealthCheckSources []string `json:"healthCheckSources,omitempty"`
-	// Ranged is true when the Service has the ports annotation. Each client then
-	// keeps to one pod, and the address to one node.
+	// Ranged is true when the Service has the ports annotation. The address then keeps to one node.
 	// +optional
 	Ranged bool `json:"ranged,omitempty"`
 	// ExternalLocal is true when externalTrafficPolicy is Local.
@@ -120,6 +138,10 @@ type LoadBalancerSpec struct {
 	// InternalLocal is true when internalTrafficPolicy is Local.
 	// +optional
 	InternalLocal bool `json:"internalLocal,omitempty"`
+	// Affinity is set when the Service names one. Otherwise it is client for a ranged
+	// Service or with affinitySeconds, and else flow.
+	// +optional
+	Affinity Affinity `json:"affinity,omitempty"`
 	// AffinitySeconds is the timeout of ClientIP session affinity, or 0 without it.
 	// +optional
 	AffinitySeconds int32 `json:"affinitySeconds,omitempty"`
@@ -127,9 +149,19 @@ type LoadBalancerSpec struct {
 	// +optional
 	SourceRanges []string `json:"sourceRanges,omitempty"`
 	// PortsPerPod, when set, gives slice i of each range of more than one port to
-	// StatefulSet ordinal i.
+	// StatefulSet ordinal i. A listener may have a size of its own.
 	// +optional
 	PortsPerPod int32 `json:"portsPerPod,omitempty"`
+	// AddressPerPod is true when each address leads only to the pod of its ordinal.
+	// +optional
+	AddressPerPod bool `json:"addressPerPod,omitempty"`
+	// Egress is true when all that the pods send out of the cluster leaves from the Service's address.
+	// +optional
+	Egress bool `json:"egress,omitempty"`
+	// EgressPorts are the source ports of that traffic, for each node. A node that has none drops it.
+	// +optional
+	// +listType=atomic
+	EgressPorts []EgressPorts `json:"egressPorts,omitempty"`
 	// ECMP announces a ranged Service from every eligible node with an equal path.
 	// +optional
 	ECMP bool `json:"ecmp,omitempty"`
@@ -207,7 +239,7 @@ type ServiceReference struct {
 	// Labels are the Service's labels, for advertisements' serviceSelectors.
 	// +optional
 	Labels map[string]string `json:"labels,omitempty"`
-	// Selector is the Service's pod selector, kept when externalTrafficPolicy is Local.
+	// Selector is the Service's pod selector, kept with egress or when externalTrafficPolicy is Local.
 	// +optional
 	Selector map[string]string `json:"selector,omitempty"`
 }
@@ -236,6 +268,15 @@ type Address struct {
 	// PoolLabels are that pool's labels, so that the address stays announced if the pool goes.
 	// +optional
 	PoolLabels map[string]string `json:"poolLabels,omitempty"`
+	// Gateway is where packets from the address go to leave its subnet, if its pool says so.
+	// +optional
+	Gateway string `json:"gateway,omitempty"`
+	// ReplyViaAnnouncer is true when only the node that announces the address may send from it.
+	// +optional
+	ReplyViaAnnouncer bool `json:"replyViaAnnouncer,omitempty"`
+	// Ordinal is the StatefulSet ordinal that has the address, with addressPerPod.
+	// +optional
+	Ordinal int32 `json:"ordinal,omitempty"`
 	// Unprobed is true for an address that was given out while no speaker ran. No node serves the plan until one has probed it.
 	// +optional
 	Unprobed bool `json:"unprobed,omitempty"`
@@ -288,6 +329,22 @@ type Listener struct {
 	// NodePort is where a remapping cloud delivers the first outside port; the rest follow in order.
 	// +optional
 	NodePort uint16 `json:"nodePort,omitempty"`
+	// PortsPerPod replaces the plan's for this range.
+	// +optional
+	PortsPerPod uint16 `json:"portsPerPod,omitempty"`
+	// SameTarget leads every pod's slice to the same ports, from targetPort on.
+	// +optional
+	SameTarget bool `json:"sameTarget,omitempty"`
+}
+
+// EgressPorts are one node's source ports: on TCP, on UDP and as ping identifiers, at each address of a plan.
+type EgressPorts struct {
+	// Node is the node's name.
+	Node string `json:"node"`
+	// Port is the first port.
+	Port uint16 `json:"port"`
+	// EndPort is the last port.
+	EndPort uint16 `json:"endPort"`
 }
 
 // Part is one front end at a cloud.

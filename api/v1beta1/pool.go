@@ -64,6 +64,18 @@ type IPAddressPoolSpec struct {
 	// ShareAcrossNamespaces lets a sharing key reach across namespaces.
 	// +optional
 	ShareAcrossNamespaces bool `json:"shareAcrossNamespaces,omitempty"`
+	// Gateways are where packets from the pool's addresses go to leave their subnet: at most
+	// one address of each family.
+	// +optional
+	// +kubebuilder:validation:MaxItems=2
+	Gateways []string `json:"gateways,omitempty"`
+	// ReplyViaAnnouncer sends all packets from an address through the node that announces it:
+	// for a network that lets only that node send from the address.
+	// +optional
+	ReplyViaAnnouncer bool `json:"replyViaAnnouncer,omitempty"`
+	// AllowEgress, when false, keeps the pool from Services that ask for egress. True by default.
+	// +optional
+	AllowEgress *bool `json:"allowEgress,omitempty"`
 }
 
 // NodeAddresses selects addresses that the nodes already have.

@@ -15,8 +15,14 @@ const (
 	AnnotationSharingKey = "lb-controller.dev/sharing-key"
 	// AnnotationForwarding is "nat", "direct" or "proxy".
 	AnnotationForwarding = "lb-controller.dev/forwarding"
-	// AnnotationPortsPerPod gives slice i of each range to StatefulSet ordinal i.
+	// AnnotationPortsPerPod gives slice i of each range to StatefulSet ordinal i: one size, or several such as "1000/udp, 1/tcp".
 	AnnotationPortsPerPod = "lb-controller.dev/ports-per-pod"
+	// AnnotationAddressPerPod gives each StatefulSet ordinal an address of its own: "true", or a number of pods.
+	AnnotationAddressPerPod = "lb-controller.dev/address-per-pod"
+	// AnnotationAffinity is "client" to keep each client on one pod, or "flow" to pick one for each connection.
+	AnnotationAffinity = "lb-controller.dev/affinity"
+	// AnnotationEgress, when "true", sends all that the pods send out of the cluster from the Service's address. "only" also closes its ports.
+	AnnotationEgress = "lb-controller.dev/egress"
 	// AnnotationECMP, when "true", announces a ranged Service from every eligible node.
 	AnnotationECMP = "lb-controller.dev/ecmp"
 	// AnnotationAllowSplit, when "true", lets a split yield more than one address.

@@ -34,8 +34,12 @@ type Plan struct {
 	// SourceRanges admit every client when empty. An unreadable one is the zero Prefix, which admits none.
 	SourceRanges                               []netip.Prefix
 	Ranged, ExternalLocal, InternalLocal, ECMP bool
+	Affinity                                   v1beta1.Affinity
 	AffinitySeconds                            int32
+	// PortsPerPod is already in the Listeners' PerPod, which is the one to read.
 	PortsPerPod                                int
+	ForwardingDefaulted, AddressPerPod, Egress bool
+	EgressPorts                                []ports.NodeRange
 
 	HealthCheckPort            uint16
 	Internal, Narrowed, Closed bool
@@ -47,6 +51,7 @@ type Plan struct {
 	Provider                  string
 	Verdict                   capabilities.Verdict
 	SharingKey, RequestedPool string
+	RequestedForwarding       v1beta1.Forwarding
 	RequestedAddresses        []netip.Addr
 	StaleRequests             map[string]string
 	Installation              types.UID
@@ -68,6 +73,9 @@ type Address struct {
 	PoolLabels         map[string]string
 	Unprobed, Occupied bool
 	Parts              []int
+	Gateway            netip.Addr
+	ReplyViaAnnouncer  bool
+	Ordinal            int
 }
 
 // String gives the IP or the hostname.
@@ -111,7 +119,7 @@ func (p *Plan) NeedsPodNodes() bool {
 func (p *Plan) GivesIdentity(direct bool) bool {
 	switch p.Delivery {
 	case v1beta1.DeliveryAnnounced:
-		return direct || p.Ranged
+		return direct || p.Ranged || p.AddressPerPod
 	case v1beta1.DeliveryPassthrough:
 		return direct
 	}

@@ -48,7 +48,11 @@ func FromSpec(s *v1beta1.LoadBalancerSpec) *Plan {
 		Addresses: each(s.Addresses, readAddress), NodePool: s.NodePool, ClusterIPs: ParseAddrs(s.ClusterIPs),
 		SourceRanges: each(s.SourceRanges, parsePrefix),
 		Ranged:       s.Ranged, ExternalLocal: s.ExternalLocal, InternalLocal: s.InternalLocal, ECMP: s.ECMP,
-		AffinitySeconds: s.AffinitySeconds, PortsPerPod: int(s.PortsPerPod),
+		AffinitySeconds: s.AffinitySeconds, PortsPerPod: int(s.PortsPerPod), Affinity: intern(s.Affinity),
+		ForwardingDefaulted: s.ForwardingDefaulted, RequestedForwarding: intern(s.RequestedForwarding), AddressPerPod: s.AddressPerPod, Egress: s.Egress,
+		EgressPorts: each(s.EgressPorts, func(e v1beta1.EgressPorts) ports.NodeRange {
+			return ports.NodeRange{Node: intern(e.Node), Range: ports.Range{First: e.Port, Last: e.EndPort}}
+		}),
 
 		HealthCheckPort: s.HealthCheckPort, HealthCheckSources: each(s.HealthCheckSources, parsePrefix),
 		Internal: s.Internal, Narrowed: s.Narrowed, Closed: s.Closed, Inherited: each(s.Inherited, readAddress),
@@ -68,6 +72,7 @@ func FromSpec(s *v1beta1.LoadBalancerSpec) *Plan {
 		if stored.ServicePort != nil {
 			l.InSpec, l.Name = true, intern(*stored.ServicePort)
 		}
+		l.PerPod, l.SameTarget = cmp.Or(stored.PortsPerPod, defaultPerPod(l, p.PortsPerPod)), stored.SameTarget
 		if stored.AutoFor != 0 {
 			if p.AutoFor == nil {
 				p.AutoFor = map[ports.Span]uint16{}
@@ -94,11 +99,18 @@ func (p *Plan) Spec() v1beta1.LoadBalancerSpec {
 			if l.InSpec {
 				stored.ServicePort = &l.Name
 			}
+			if stored.SameTarget = l.SameTarget; l.PerPod != defaultPerPod(l, p.PortsPerPod) {
+				stored.PortsPerPod = l.PerPod
+			}
 			return stored
 		}),
 		SourceRanges: printable.Strings(p.SourceRanges),
 		Ranged:       p.Ranged, ExternalLocal: p.ExternalLocal, InternalLocal: p.InternalLocal, ECMP: p.ECMP,
-		AffinitySeconds: p.AffinitySeconds, PortsPerPod: int32(p.PortsPerPod),
+		AffinitySeconds: p.AffinitySeconds, PortsPerPod: int32(p.PortsPerPod), Affinity: p.Affinity,
+		ForwardingDefaulted: p.ForwardingDefaulted, RequestedForwarding: p.RequestedForwarding, AddressPerPod: p.AddressPerPod, Egress: p.Egress,
+		EgressPorts: each(p.EgressPorts, func(e ports.NodeRange) v1beta1.EgressPorts {
+			return v1beta1.EgressPorts{Node: e.Node, Port: e.First, EndPort: e.Last}
+		}),
 
 		HealthCheckPort: p.HealthCheckPort, HealthCheckSources: printable.Strings(p.HealthCheckSources),
 		Internal: p.Internal, Narrowed: p.Narrowed, Closed: p.Closed, Inherited: each(p.Inherited, storeAddress),
@@ -128,16 +140,23 @@ func (p *Plan) summary() v1beta1.Summary {
 
 func readAddress(a v1beta1.Address) Address {
 	ip, _ := netip.ParseAddr(a.IP) // A hostname has none.
-	return Address{ip, a.Hostname, intern(a.Pool), a.PoolLabels, a.Unprobed, a.Occupied, each(a.Parts, func(i int32) int { return int(i) })}
+	gateway, _ := netip.ParseAddr(a.Gateway)
+	return Address{
+		ip, a.Hostname, intern(a.Pool), a.PoolLabels, a.Unprobed, a.Occupied, each(a.Parts, func(i int32) int { return int(i) }),
+		gateway, a.ReplyViaAnnouncer, int(a.Ordinal),
+	}
 }
 
 func storeAddress(a Address) v1beta1.Address {
 	stored := v1beta1.Address{
 		Hostname: a.Hostname, Pool: a.Pool, PoolLabels: a.PoolLabels, Unprobed: a.Unprobed, Occupied: a.Occupied,
-		Parts: each(a.Parts, func(i int) int32 { return int32(i) }),
+		Parts: each(a.Parts, func(i int) int32 { return int32(i) }), ReplyViaAnnouncer: a.ReplyViaAnnouncer, Ordinal: int32(a.Ordinal),
 	}
 	if a.IP.IsValid() {
 		stored.IP = a.IP.String()
+	}
+	if a.Gateway.IsValid() {
+		stored.Gateway = a.Gateway.String()
 	}
 	return stored
 }

@@ -47,9 +47,9 @@ func fill(t *rapid.T, v reflect.Value, field string) {
 		v.SetInt(rapid.Int64Range(0, 1<<20).Draw(t, field))
 	case v.CanUint():
 		v.SetUint(rapid.Uint64Range(0, 65535).Draw(t, field))
-	case field == "IP":
+	case field == "IP", field == "Gateway":
 		text("", "192.0.2.1", "2001:db8::1")
-	case field == "ClusterIPs", field == "RequestedAddresses", field == "Gateways":
+	case field == "ClusterIPs", field == "RequestedAddresses":
 		text("192.0.2.1", "2001:db8::1")
 	case field == "SourceRanges", field == "HealthCheckSources":
 		text("192.0.2.0/24", "2001:db8::/32")
@@ -69,6 +69,10 @@ func TestSpecSurvivesARoundTrip(t *testing.T) {
 				picked[l.PortRange] = l.AutoFor
 			}
 			spec.Listeners[i].AutoFor = picked[l.PortRange]
+			// A size is stored only where it differs from the plan's.
+			if l.PortsPerPod == uint16(spec.PortsPerPod) {
+				spec.Listeners[i].PortsPerPod = 0
+			}
 		}
 		if diff := cmp.Diff(spec, FromSpec(&spec).Spec(), cmpopts.EquateEmpty(), cmpopts.IgnoreTypes(v1beta1.Summary{})); diff != "" {
 			t.Fatal(diff)

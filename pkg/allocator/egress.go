@@ -14,18 +14,11 @@ const (
 	fewestAhead = 256
 )
 
-// NodePorts are the source ports from which one node sends for a Service with egress: on TCP, on UDP
-// and as ping identifiers. Any node can tell by an answer's port alone where to take it.
-type NodePorts struct {
-	Node string
-	ports.Range
-}
-
 // EgressClaim is what decides the egress ports of a Service that holds its addresses.
 type EgressClaim struct {
 	Owner string
 	// Held are the Service's ports so far, and Others those of the Services that share an address with it.
-	Held, Others []NodePorts
+	Held, Others []ports.NodeRange
 	// WithPods are the nodes that have one of its pods, and Nodes all those of the cluster. Both are sorted.
 	WithPods, Nodes []string
 }
@@ -34,13 +27,13 @@ type EgressClaim struct {
 // keeps its ports while it has a pod, unless a listener takes them. One is left out if no port is free.
 //
 // Ranges are cut from the top, away from listeners and picks. Each is narrower than the last, so that some are always left.
-func (a *Allocator) EgressPorts(c EgressClaim) []NodePorts {
+func (a *Allocator) EgressPorts(c EgressClaim) []ports.NodeRange {
 	free := a.unusedPorts(c.Owner).Without(rangesOf(c.Others)...)
 	hasPod := func(node string) bool { _, has := slices.BinarySearch(c.WithPods, node); return has }
-	var given []NodePorts
+	var given []ports.NodeRange
 	served := map[string]bool{}
 	give := func(node string, r ports.Range) {
-		given, served[node], free = append(given, NodePorts{node, r}), true, free.Without(r)
+		given, served[node], free = append(given, ports.NodeRange{Node: node, Range: r}), true, free.Without(r)
 	}
 	for _, held := range c.Held {
 		_, exists := slices.BinarySearch(c.Nodes, held.Node)
@@ -59,7 +52,7 @@ func (a *Allocator) EgressPorts(c EgressClaim) []NodePorts {
 		if served[node] {
 			continue
 		}
-		idle := slices.IndexFunc(given, func(p NodePorts) bool { return !hasPod(p.Node) })
+		idle := slices.IndexFunc(given, func(p ports.NodeRange) bool { return !hasPod(p.Node) })
 		switch r, found := next(); {
 		case idle >= 0 && (!found || len(given) >= nodesAhead):
 			given[idle].Node, served[node] = node, true
@@ -76,7 +69,7 @@ func (a *Allocator) EgressPorts(c EgressClaim) []NodePorts {
 			give(node, r)
 		}
 	}
-	slices.SortFunc(given, func(x, y NodePorts) int { return cmp.Compare(x.Node, y.Node) })
+	slices.SortFunc(given, func(x, y ports.NodeRange) int { return cmp.Compare(x.Node, y.Node) })
 	return given
 }
 
@@ -97,7 +90,7 @@ func (a *Allocator) unusedPorts(name string) ports.Numbers {
 	return used.LeftForEgress()
 }
 
-func rangesOf(list []NodePorts) []ports.Range {
+func rangesOf(list []ports.NodeRange) []ports.Range {
 	ranges := make([]ports.Range, len(list))
 	for i, p := range list {
 		ranges[i] = p.Range

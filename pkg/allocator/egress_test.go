@@ -71,7 +71,7 @@ func TestEgressPortsStayWithTheirNodeAndNeverOverlap(t *testing.T) {
 		f := with(t, pool("a", "192.0.2.1"))
 		f.gets(claim("ns/0", listeners, egress, key("k")), "192.0.2.1")
 		f.gets(claim("ns/1", "25/tcp", egress, key("k")), "192.0.2.1")
-		var held [2][]allocator.NodePorts
+		var held [2][]ports.NodeRange
 		for range 500 {
 			i := random.IntN(2)
 			c := allocator.EgressClaim{Owner: fmt.Sprint("ns/", i), Held: held[i], Others: held[1-i], Nodes: nodes(100)}
@@ -83,7 +83,7 @@ func TestEgressPortsStayWithTheirNodeAndNeverOverlap(t *testing.T) {
 				}
 			}
 			for _, node := range c.WithPods {
-				if !slices.ContainsFunc(held[i], func(p allocator.NodePorts) bool { return p.Node == node }) {
+				if !slices.ContainsFunc(held[i], func(p ports.NodeRange) bool { return p.Node == node }) {
 					t.Fatalf("%s has a pod, and no ports: %v", node, held)
 				}
 			}

@@ -38,3 +38,10 @@ func (n Numbers) Widest() (widest Range) {
 	}
 	return widest
 }
+
+// NodeRange is the source ports from which one node sends for a Service with egress: on TCP, on UDP
+// and as ping identifiers. Any node can tell by an answer's port alone where to take it.
+type NodeRange struct {
+	Node string
+	Range
+}

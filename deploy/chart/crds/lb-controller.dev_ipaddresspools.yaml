@@ -73,6 +73,10 @@ spec:
                 items:
                   type: string
                 type: array
+              allowEgress:
+                description: AllowEgress, when false, keeps the pool from Services
+                  that ask for egress. True by default.
+                type: boolean
               autoAssign:
                 description: |-
                   AutoAssign, when false, keeps the pool for Services that ask for it or for
@@ -86,6 +90,14 @@ spec:
                 description: AvoidBuggyIPs skips IPv4 addresses that end in .0 or
                   .255.
                 type: boolean
+              gateways:
+                description: |-
+                  Gateways are where packets from the pool's addresses go to leave their subnet: at most
+                  one address of each family.
+                items:
+                  type: string
+                maxItems: 2
+                type: array
               nodeAddresses:
                 description: |-
                   NodeAddresses serves on the nodes' own addresses, in place of addresses.
@@ -156,6 +168,11 @@ spec:
                 description: |-
                   Probe, when false, gives addresses out without asking by ARP or NDP whether a host has
                   them: for a network that answers for every address. True by default.
+                type: boolean
+              replyViaAnnouncer:
+                description: |-
+                  ReplyViaAnnouncer sends all packets from an address through the node that announces it:
+                  for a network that lets only that node send from the address.
                 type: boolean
               reservedPorts:
                 description: |-

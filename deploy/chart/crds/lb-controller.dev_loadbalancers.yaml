@@ -69,12 +69,20 @@ spec:
           spec:
             description: Spec is the plan.
             properties:
+              addressPerPod:
+                description: AddressPerPod is true when each address leads only to
+                  the pod of its ordinal.
+                type: boolean
               addresses:
                 description: Addresses are the addresses held from pools, or given
                   by the cloud.
                 items:
                   description: Address is one outside address of a Service.
                   properties:
+                    gateway:
+                      description: Gateway is where packets from the address go to
+                        leave its subnet, if its pool says so.
+                      type: string
                     hostname:
                       description: Hostname is a cloud balancer's DNS name.
                       type: string
@@ -87,6 +95,11 @@ spec:
                         node, a gateway or another host has too. Nodes touch only
                         its listeners.
                       type: boolean
+                    ordinal:
+                      description: Ordinal is the StatefulSet ordinal that has the
+                        address, with addressPerPod.
+                      format: int32
+                      type: integer
                     parts:
                       description: Parts are the indexes of the parts behind this
                         address. Empty means all.
@@ -104,6 +117,10 @@ spec:
                       description: PoolLabels are that pool's labels, so that the
                         address stays announced if the pool goes.
                       type: object
+                    replyViaAnnouncer:
+                      description: ReplyViaAnnouncer is true when only the node that
+                        announces the address may send from it.
+                      type: boolean
                     unprobed:
                       description: Unprobed is true for an address that was given
                         out while no speaker ran. No node serves the plan until one
@@ -111,6 +128,14 @@ spec:
                       type: boolean
                   type: object
                 type: array
+              affinity:
+                description: |-
+                  Affinity is set when the Service names one. Otherwise it is client for a ranged
+                  Service or with affinitySeconds, and else flow.
+                enum:
+                - client
+                - flow
+                type: string
               affinitySeconds:
                 description: AffinitySeconds is the timeout of ClientIP session affinity,
                   or 0 without it.
@@ -177,6 +202,33 @@ spec:
                 description: ECMP announces a ranged Service from every eligible node
                   with an equal path.
                 type: boolean
+              egress:
+                description: Egress is true when all that the pods send out of the
+                  cluster leaves from the Service's address.
+                type: boolean
+              egressPorts:
+                description: EgressPorts are the source ports of that traffic, for
+                  each node. A node that has none drops it.
+                items:
+                  description: 'EgressPorts are one node''s source ports: on TCP,
+                    on UDP and as ping identifiers, at each address of a plan.'
+                  properties:
+                    endPort:
+                      description: EndPort is the last port.
+                      type: integer
+                    node:
+                      description: Node is the node's name.
+                      type: string
+                    port:
+                      description: Port is the first port.
+                      type: integer
+                  required:
+                  - endPort
+                  - node
+                  - port
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
               externalLocal:
                 description: ExternalLocal is true when externalTrafficPolicy is Local.
                 type: boolean
@@ -198,6 +250,11 @@ spec:
                 - direct
                 - proxy
                 type: string
+              forwardingDefaulted:
+                description: |-
+                  ForwardingDefaulted is true when forwarding is direct only by default. A node
+                  that cannot do direct then serves the plan as nat.
+                type: boolean
               healthCheckPort:
                 description: HealthCheckPort is the TCP port at which a cloud probes
                   each node.
@@ -215,6 +272,10 @@ spec:
                 items:
                   description: Address is one outside address of a Service.
                   properties:
+                    gateway:
+                      description: Gateway is where packets from the address go to
+                        leave its subnet, if its pool says so.
+                      type: string
                     hostname:
                       description: Hostname is a cloud balancer's DNS name.
                       type: string
@@ -227,6 +288,11 @@ spec:
                         node, a gateway or another host has too. Nodes touch only
                         its listeners.
                       type: boolean
+                    ordinal:
+                      description: Ordinal is the StatefulSet ordinal that has the
+                        address, with addressPerPod.
+                      format: int32
+                      type: integer
                     parts:
                       description: Parts are the indexes of the parts behind this
                         address. Empty means all.
@@ -244,6 +310,10 @@ spec:
                       description: PoolLabels are that pool's labels, so that the
                         address stays announced if the pool goes.
                       type: object
+                    replyViaAnnouncer:
+                      description: ReplyViaAnnouncer is true when only the node that
+                        announces the address may send from it.
+                      type: boolean
                     unprobed:
                       description: Unprobed is true for an address that was given
                         out while no speaker ran. No node serves the plan until one
@@ -289,6 +359,9 @@ spec:
                       maximum: 65535
                       minimum: 1
                       type: integer
+                    portsPerPod:
+                      description: PortsPerPod replaces the plan's for this range.
+                      type: integer
                     protocol:
                       description: Protocol is TCP, UDP, SCTP, or ALL for the whole
                         address.
@@ -298,6 +371,10 @@ spec:
                       - SCTP
                       - ALL
                       type: string
+                    sameTarget:
+                      description: SameTarget leads every pod's slice to the same
+                        ports, from targetPort on.
+                      type: boolean
                     servicePort:
                       description: |-
                         ServicePort is set for a spec.ports entry, to its name, which may be empty.
@@ -444,7 +521,7 @@ spec:
               portsPerPod:
                 description: |-
                   PortsPerPod, when set, gives slice i of each range of more than one port to
-                  StatefulSet ordinal i.
+                  StatefulSet ordinal i. A listener may have a size of its own.
                 format: int32
                 type: integer
               provider:
@@ -452,9 +529,8 @@ spec:
                   plan.
                 type: string
               ranged:
-                description: |-
-                  Ranged is true when the Service has the ports annotation. Each client then
-                  keeps to one pod, and the address to one node.
+                description: Ranged is true when the Service has the ports annotation.
+                  The address then keeps to one node.
                 type: boolean
               requestedAddresses:
                 description: RequestedAddresses are the addresses that the Service
@@ -462,6 +538,14 @@ spec:
                 items:
                   type: string
                 type: array
+              requestedForwarding:
+                description: RequestedForwarding is the mode that the Service named.
+                  One that named none keeps its mode when the default changes.
+                enum:
+                - nat
+                - direct
+                - proxy
+                type: string
               requestedPool:
                 description: RequestedPool is the pool that the Service asked for
                   by name. Only a change of it moves the Service.
@@ -489,8 +573,8 @@ spec:
                   selector:
                     additionalProperties:
                       type: string
-                    description: Selector is the Service's pod selector, kept when
-                      externalTrafficPolicy is Local.
+                    description: Selector is the Service's pod selector, kept with
+                      egress or when externalTrafficPolicy is Local.
                     type: object
                   uid:
                     description: UID is the Service's UID.
