@@ -23,10 +23,11 @@ import (
 )
 
 var (
-	metalLBDir = flag.String("metallb", "", "folder with MetalLB's `controller` and `speaker` binaries, and its CRDs in crds/")
-	only       = flag.String("only", "", "run only the jobs whose names match this regular expression")
-	runs       = flag.Int("runs", 3, "repeats of the slow measurements; quick ones get several times as many")
-	oneJob     = flag.String("job", "", "run this one job here, and print its rows as JSON")
+	metalLBDir   = flag.String("metallb", "", "folder with MetalLB's `controller` and `speaker` binaries, and its CRDs in crds/")
+	only         = flag.String("only", "", "run only the jobs whose names match this regular expression")
+	runs         = flag.Int("runs", 3, "repeats of the slow measurements; quick ones get several times as many")
+	manyServices = flag.Int("many", 10000, "how many Services the second round of the packet rates has; 0 leaves it out")
+	oneJob       = flag.String("job", "", "run this one job here, and print its rows as JSON")
 )
 
 type job struct {
@@ -50,6 +51,7 @@ func jobs() []job {
 	return append(list,
 		job{"failover/keepalived", keepalived},
 		job{"packets", packets},
+		job{"download", download},
 		job{"writes-3", func(t lab.T) { writes(t, 3) }},
 		job{"writes-100", func(t lab.T) { writes(t, 100) }},
 		job{"bystanders", bystanders},

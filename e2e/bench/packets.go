@@ -1,44 +1,40 @@
 package main
 
 import (
-	"encoding/binary"
-	"errors"
 	"fmt"
-	"net"
 	"net/netip"
 	"slices"
 	"time"
-	"unsafe"
 
 	"github.com/vishvananda/netlink"
-	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/lb-controller/lb-controller/api/v1beta1"
 	"github.com/lb-controller/lb-controller/e2e/lab"
 )
 
-// path is one way from the LAN to a pod on the entry node.
+// path is one way from the LAN to a pod.
 type path struct {
 	subject string
+	entry   *lab.Node
 	pod     *lab.Pod
 	target  netip.AddrPort
+	// rival is the index of kube-proxy's path to a pod in the same place, or 0 if there is nothing to compare.
+	rival int
 }
 
 // rtpPort lies inside rtpRange.
 const rtpPort = 20000
 
-// proxyPath is kube-proxy's place among the paths. Plain routing comes before it, and ours after.
-const proxyPath = 1
-
 // packets measures forwarding rates. A veth runs the whole path on the sender's core, so the rate
-// is that of one core. Our node also has kube-proxy's rules, as it would in a cluster.
+// is that of one core. Our nodes also have kube-proxy's rules, as they would in a cluster.
 func packets(t lab.T) {
-	l := startLab(t, ours{}, lab.Options{Programs: []string{"conntrack", "ping"}})
-	proxyNode, ourNode, plainNode := l.Nodes[0], l.Nodes[1], l.Nodes[2]
+	l := startLab(t, ours{}, lab.Options{Nodes: 5, Programs: []string{"conntrack", "ping"}})
+	ourNode, ourOther, proxyNode, proxyOther, plainNode := l.Nodes[0], l.Nodes[1], l.Nodes[2], l.Nodes[3], l.Nodes[4]
 	l.Apply(announceByARP)
 	l.Controller.Start()
 	ourNode.Speaker.Start()
+	ourOther.Speaker.Start()
 
 	sink := func(name string, node *lab.Node) *lab.Pod {
 		pod := l.StartPod(lab.PodSpec{Name: name, Node: node, Silent: true})
@@ -46,26 +42,35 @@ func packets(t lab.T) {
 		return pod
 	}
 	plain := sink("plain", plainNode)
-	paths := []path{{"plain routing", plain, netip.AddrPortFrom(plain.V4, sipPort)}}
-	for _, way := range []struct {
-		name, subject, mode, ports string
-		port                       uint16
-		node                       *lab.Node
+	paths := []path{{subject: "plain routing", entry: plainNode, pod: plain, target: netip.AddrPortFrom(plain.V4, sipPort)}}
+	const near, far = 1, 2
+	for i, way := range []struct {
+		subject, mode, ports string
+		entry, node          *lab.Node
+		rival                int
 	}{
-		{"proxy", "kube-proxy with 1 Service", "proxy", "", sipPort, proxyNode},
-		{"mixed", "nat", "nat", "", sipPort, ourNode},
-		{"ranged", "nat, ranged", "nat", rtpRange, rtpPort, ourNode},
-		{"direct", "direct, ranged", "direct", rtpRange, rtpPort, ourNode},
+		{"kube-proxy", "proxy", "", proxyNode, proxyNode, 0},
+		{"kube-proxy, far", "proxy", "", proxyNode, proxyOther, 0},
+		{"nat", "nat", "", ourNode, ourNode, near},
+		{"nat, ranged", "nat", rtpRange, ourNode, ourNode, near},
+		{"direct", "direct", "", ourNode, ourNode, near},
+		{"direct, ranged", "direct", rtpRange, ourNode, ourNode, near},
+		{"direct, far", "direct", "", ourNode, ourOther, far},
+		{"direct, ranged, far", "direct", rtpRange, ourNode, ourOther, far},
 	} {
-		p, service := path{subject: way.subject, pod: sink(way.name, way.node)}, rangedService(way.name, way.name, way.ports)
+		name, port := fmt.Sprint("way", i), uint16(sipPort)
+		p, service := path{subject: way.subject, entry: way.entry, pod: sink(name, way.node), rival: way.rival}, rangedService(name, name, way.ports)
 		service.Annotations[v1beta1.AnnotationForwarding] = way.mode
-		if way.mode == "proxy" {
+		if way.mode == "proxy" && way.entry == way.node {
 			// This spares kube-proxy its masquerading.
 			service.Spec.ExternalTrafficPolicy = corev1.ServiceExternalTrafficPolicyLocal
 		}
+		if way.ports != "" {
+			port = rtpPort
+		}
 		must(t, create(l, service))
-		l.WaitCondition(way.name, v1beta1.ConditionProgrammed, true, "")
-		p.target = netip.AddrPortFrom(l.Addresses(way.name)[0], way.port)
+		l.WaitCondition(name, v1beta1.ConditionAllocated, true, "")
+		p.target = netip.AddrPortFrom(l.Addresses(name)[0], port)
 		waitUntil(t, p.subject+" forwards", 100*time.Millisecond, func() bool { return rates(t, l, []path{p}, 64, turn)[0] > 0 })
 		paths = append(paths, p)
 	}
@@ -76,11 +81,16 @@ func packets(t lab.T) {
 	plainNode.FlushRuleset()
 
 	compare(t, l, paths, "1 Service")
+	if *manyServices == 0 {
+		return
+	}
 	hastenCreation(l)
-	createMany(t, l, ourNode, 0, 10000, func(name string) *corev1.Service { return rangedService(name, "sip", rtpRange) })
+	createMany(t, l, ourNode, 0, *manyServices, func(name string) *corev1.Service { return rangedService(name, "sip", rtpRange) })
 	waitQuiet(t, l, 3*time.Second)
-	l.WaitReady(namespaceOf(9999) + "/" + numbered(9999))
-	compare(t, l, paths, "10000 Services")
+	l.WaitReady(namespaceOf(*manyServices-1) + "/" + numbered(*manyServices-1))
+	size := fmt.Sprint(*manyServices, " Services")
+	compare(t, l, paths, size)
+	scrape(t, l, ourNode, size)
 }
 
 // compare records each path's rates, and ours also as a share of kube-proxy's in the same run.
@@ -88,22 +98,53 @@ func compare(t lab.T, l *lab.Lab, paths []path, size string) {
 	for _, work := range []struct {
 		name         string
 		flows, total int
-	}{{"Packets a second", 64, 64000}, {"New flows a second", 32000, 32000}} {
+	}{{"Packets a second", 64, 64000}, {"New flows a second", 16000, 16000}} {
 		samples, shares := make([][]float64, len(paths)), make([][]float64, len(paths))
 		for range 3 * *runs {
 			measured := rates(t, l, paths, work.flows, work.total)
 			for i, rate := range measured {
-				samples[i], shares[i] = append(samples[i], rate/1000), append(shares[i], rate/measured[proxyPath])
+				samples[i], shares[i] = append(samples[i], rate/1000), append(shares[i], rate/measured[paths[i].rival])
 			}
 		}
 		for i, p := range paths {
 			record(fmt.Sprintf("%s, with %s", work.name, size), p.subject, "k/s", samples[i]...)
-			if i > proxyPath {
+			if p.rival > 0 {
 				record(fmt.Sprintf("%s, with %s, over kube-proxy's", work.name, size), p.subject, "times", shares[i]...)
 			}
 		}
 	}
 }
+
+// scrape times /metrics once every Service has had a packet, and so has its series.
+func scrape(t lab.T, l *lab.Lab, node *lab.Node, size string) {
+	services, err := lab.List[corev1.Service](l, "services")
+	must(t, err)
+	var frames [][]byte
+	for _, service := range services {
+		for _, ingress := range service.Status.LoadBalancer.Ingress {
+			frames = append(frames, frame(node.MAC, netip.AddrPortFrom(l.LAN.V4, 9999), netip.AddrPortFrom(netip.MustParseAddr(ingress.IP), rtpPort)))
+		}
+	}
+	withRawSocket(t, l, func(fd int) (err error) {
+		for sent := 0; sent < len(frames) && err == nil; sent += turn {
+			_, err = blast(fd, frames, sent)
+		}
+		return err
+	})
+	var samples []float64
+	for range 3 * *runs {
+		started := time.Now()
+		packets := node.SpeakerMetric("lb_controller_service_packets_total")
+		if samples = append(samples, milliseconds(time.Since(started))); packets < float64(len(frames)) {
+			t.Fatalf("%v packets are counted, of more than %d", packets, len(frames))
+		}
+		time.Sleep(time.Second) // Longer than the speaker would reuse a reading.
+	}
+	record("A scrape, with "+size, "lb-controller", "ms", samples...)
+}
+
+// lastFlow numbers the flows, so that no run's are known to anyone from an earlier run.
+var lastFlow int
 
 // turn is how many datagrams a path gets at a time. The machine's speed drifts, and all namespaces
 // share one conntrack hash table, so short turns are what puts the paths on an equal footing.
@@ -121,16 +162,13 @@ func rates(t lab.T, l *lab.Lab, paths []path, flows, total int) []float64 {
 	for i, p := range paths {
 		before[i] = received(t, p.pod)
 		for flow := range flows {
-			source := netip.AddrPortFrom(l.LAN.From(flow).V4, uint16(10000+flow))
-			frames[i] = append(frames[i], frame(p.pod.Node.MAC, source, p.target))
+			flow += lastFlow
+			source := netip.AddrPortFrom(l.LAN.From(flow).V4, uint16(10000+flow/lab.Sources))
+			frames[i] = append(frames[i], frame(p.entry.MAC, source, p.target))
 		}
 	}
-	must(t, l.LAN.Do(func() error {
-		fd, err := openRaw("eth0")
-		if err != nil {
-			return err
-		}
-		defer unix.Close(fd)
+	lastFlow += flows
+	withRawSocket(t, l, func(fd int) error {
 		for sent := 0; sent < total; sent += turn {
 			for i := range paths {
 				elapsed, err := blast(fd, frames[i], sent)
@@ -141,7 +179,7 @@ func rates(t lab.T, l *lab.Lab, paths []path, flows, total int) []float64 {
 			}
 		}
 		return nil
-	}))
+	})
 	measured := make([]float64, len(paths))
 	for i, p := range paths {
 		// A few are the link's own chatter.
@@ -162,50 +200,4 @@ func received(t lab.T, pod *lab.Pod) (count uint64) {
 		return err
 	}))
 	return count
-}
-
-func frame(to net.HardwareAddr, source, target netip.AddrPort) []byte {
-	const payload = 160 // 20 ms of G.711
-	ip := slices.Concat([]byte{0x45, 0, 0, 28 + payload, 0, 0, 0x40, 0, 64, unix.IPPROTO_UDP, 0, 0}, source.Addr().AsSlice(), target.Addr().AsSlice())
-	sum := uint32(0)
-	for pair := range slices.Chunk(ip, 2) {
-		sum += uint32(binary.BigEndian.Uint16(pair))
-	}
-	sum = sum>>16 + sum&0xffff
-	binary.BigEndian.PutUint16(ip[10:], ^uint16(sum+sum>>16))
-	udp := binary.BigEndian.AppendUint16(binary.BigEndian.AppendUint16(nil, source.Port()), target.Port())
-	return slices.Concat(to, []byte{2, 0, 0, 0, 0, 1, 8, 0}, ip, udp, []byte{0, 8 + payload, 0, 0}, make([]byte, payload))
-}
-
-func openRaw(name string) (fd int, err error) {
-	link, err := net.InterfaceByName(name)
-	if err != nil {
-		return 0, err
-	}
-	if fd, err = unix.Socket(unix.AF_PACKET, unix.SOCK_RAW, 0); err != nil {
-		return 0, err
-	}
-	if err = unix.Bind(fd, &unix.SockaddrLinklayer{Ifindex: link.Index}); err != nil {
-		return 0, errors.Join(err, unix.Close(fd))
-	}
-	return fd, nil
-}
-
-// blast sends one turn of frames in one system call, so that its cost does not blur the difference between paths.
-func blast(fd int, frames [][]byte, first int) (time.Duration, error) {
-	messages := make([]struct {
-		header unix.Msghdr
-		_      uint32
-	}, turn)
-	for i := range messages {
-		frame := frames[(first+i)%len(frames)]
-		messages[i].header.Iov = &unix.Iovec{Base: &frame[0]}
-		messages[i].header.Iov.SetLen(len(frame))
-		messages[i].header.SetIovlen(1)
-	}
-	started := time.Now()
-	if _, _, errno := unix.Syscall6(unix.SYS_SENDMMSG, uintptr(fd), uintptr(unsafe.Pointer(&messages[0])), turn, 0, 0, 0); errno != 0 {
-		return 0, errno
-	}
-	return time.Since(started), nil
 }
