@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"os"
 	"strings"
 	"sync"
 	"syscall"
@@ -192,6 +193,16 @@ func (c Client) dial(protocol Protocol, to netip.AddrPort, timeout time.Duration
 
 // Ask sends one probe on the flow and waits five seconds for its answer.
 func (f *Flow) Ask() (Answer, error) { return f.ask(answerTimeout) }
+
+// AskUntil is Ask for a path that may be losing packets: it sends again while nothing comes back.
+func (f *Flow) AskUntil(deadline time.Time) (Answer, error) {
+	for {
+		answer, err := f.ask(probeTimeout)
+		if !os.IsTimeout(err) || time.Now().After(deadline) {
+			return answer, err
+		}
+	}
+}
 
 func (f *Flow) ask(timeout time.Duration) (Answer, error) {
 	if err := f.SetDeadline(time.Now().Add(timeout)); err != nil {

@@ -25,6 +25,8 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/lb-controller/lb-controller/internal/testenv"
 )
 
@@ -33,6 +35,9 @@ type T = testenv.T
 
 // Namespace is the Kubernetes namespace of the controller, the speakers and their objects.
 const Namespace = "lb-system"
+
+// bpffs is in the lab's own mount namespace.
+const bpffs = "/sys/fs/bpf"
 
 // Patience is how long the lab waits for anything. It is generous because machines are busy.
 const Patience = 45 * time.Second
@@ -99,6 +104,8 @@ type Options struct {
 	Programs []string
 	// ControllerArgs and SpeakerArgs are added to the command lines.
 	ControllerArgs, SpeakerArgs []string
+	// NoBPFFS leaves the speakers nowhere to pin their programs. Otherwise they share one mount.
+	NoBPFFS bool
 	// Manual leaves the controller and the speakers for the scenario to start.
 	Manual bool
 }
@@ -140,6 +147,10 @@ func Start(t T, options Options) *Lab {
 	l.must(err)
 	l.must(os.Chmod(l.Dir, 0o755)) // Some daemons drop root.
 	t.Cleanup(l.empty)
+	if !options.NoBPFFS {
+		l.must(unix.Mount("bpf", bpffs, "bpf", 0, ""))
+		t.Cleanup(func() { l.must(unix.Unmount(bpffs, unix.MNT_DETACH)) })
+	}
 	// Registered again below; this one serves a lab that fails half built.
 	t.Cleanup(l.stopAll)
 

@@ -1,0 +1,154 @@
+package direct
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/lb-controller/lb-controller/e2e/lab"
+)
+
+// onlyFrom has one node announce the pool, whichever has the pods.
+func onlyFrom(l *lab.Lab, node *lab.Node, addresses ...netip.Addr) {
+	l.Patch("l2advertisements", "lan", fmt.Sprintf("{spec: {nodeSelectors: [{matchLabels: {kubernetes.io/hostname: %s}}]}}", node))
+	for _, address := range addresses {
+		l.WaitAnswerer(address, l.NodesExcept(node)...)
+	}
+}
+
+// entryNodes has the pool announced by two nodes that will have no pod.
+func entryNodes(l *lab.Lab, a, b *lab.Node) {
+	l.Patch("l2advertisements", "lan", fmt.Sprintf(`{spec: {
+		nodeSelectors: [{matchExpressions: [{key: kubernetes.io/hostname, operator: In, values: [%s, %s]}]}],
+		preferredNodeSelectors: [{weight: 100, preference: {matchLabels: {kubernetes.io/hostname: %[1]s}}}]}}`, a, b))
+}
+
+func TestConnectionsLastAsLongAsTheirPods(t *testing.T) {
+	l := lab.Start(t, lab.Options{Nodes: 4, Proxy: lab.NoProxy})
+	first, second, left, right := l.Nodes[0], l.Nodes[1], l.Nodes[2], l.Nodes[3]
+	l.Apply(lab.Layer2)
+	entryNodes(l, first, second)
+	l.Apply(service("sip", 5060, "", rtp))
+	l.Apply(service("web", 443, ""))
+	pods := addPods(l, nil, left)
+	sip, web := l.WaitReady("sip"), l.WaitReady("web")
+	addresses := slices.Concat(sip, web)
+
+	var ranged, all calls
+	more := func(first, last int) {
+		some := dial(t, l, sip, 5060, first, last)
+		ranged, all = append(ranged, some...), slices.Concat(all, some, dial(t, l, web, 443, first, last))
+	}
+	mediaPort := uint16(20000)
+	check := func(after string) {
+		t.Helper()
+		all.check(t, after)
+		mediaPort++
+		ranged.checkMedia(t, mediaPort, after)
+	}
+	more(0, 7)
+	pods = addPods(l, pods, right)
+	more(8, 15)
+	pods = addPods(l, pods, left, right, right)
+	more(16, 23)
+	if used := all.pods(); len(used) < 4 {
+		t.Fatalf("the calls have only the pods %v", used)
+	}
+	check("two scale-ups")
+
+	first.Unplug()
+	for _, address := range addresses {
+		l.WaitAnswerer(address, first)
+	}
+	check("a failover")
+
+	pods[0].SetReady(false)
+	pods[1].Terminate()
+	waitAvoided(l, web, 443, pods[0], pods[1])
+	check("one pod's failed probe and another's termination")
+
+	first.Plug()
+	l.WaitAnswerer(web[0], second)
+	onlyFrom(l, first, addresses...)
+	check("a failback to a node that missed all that")
+
+	pods[0].SetReady(true)
+	for _, node := range l.Nodes {
+		node.Speaker.Stop()
+		if node != first {
+			all.check(t, "the end of the speaker of "+node.Name)
+		}
+		node.Speaker.Start()
+		l.WaitOurs()
+	}
+	check("every speaker's restart")
+
+	onlyFrom(l, right, addresses...)
+	check("a move to a node with pods")
+}
+
+// waitAvoided waits until so many new flows in a row have missed the pods that it cannot be luck.
+func waitAvoided(l *lab.Lab, addresses []netip.Addr, port uint16, pods ...*lab.Pod) {
+	l.Eventually(func() error {
+		for i := range 64 {
+			answer, err := l.LAN.Probe(lab.TCP, addresses[i%len(addresses)], port)
+			if err != nil || slices.ContainsFunc(pods, func(p *lab.Pod) bool { return p.Name == answer.Pod }) {
+				return fmt.Errorf("a new connection gave %+v, %w", answer, err)
+			}
+		}
+		return nil
+	})
+}
+
+func TestConnectionsSurviveARehash(t *testing.T) {
+	l := lab.Start(t, lab.Options{Nodes: 4, Proxy: lab.NoProxy})
+	l.Router.Sysctl(t, "net.ipv4.fib_multipath_hash_policy=1", "net.ipv6.fib_multipath_hash_policy=1")
+	l.Apply(lab.BGP)
+	l.Apply(service("sip", 5060, "", rtp, `ecmp: "true"`, "forwarding: direct"))
+	l.Apply(service("web", 443, ""))
+	l.Apply(service("local", 53, "externalTrafficPolicy: Local"))
+	pods := addPods(l, nil, l.Nodes[0], l.Nodes[1])
+	sip, web, local := l.WaitReady("sip"), l.WaitReady("web"), l.WaitReady("local")
+	waitRouted := func(everywhere, withPods int) {
+		for _, address := range slices.Concat(sip, web) {
+			l.Router.WaitNextHops(address, everywhere)
+		}
+		for _, address := range local {
+			l.Router.WaitNextHops(address, withPods)
+		}
+	}
+	waitRouted(4, 2)
+	ranged := dial(t, l, sip, 5060, 0, 15)
+	all := slices.Concat(ranged, dial(t, l, web, 443, 0, 15), dial(t, l, local, 53, 0, 15))
+
+	addPods(l, pods, l.Nodes[2])
+	waitRouted(4, 3)
+	// The first packets meet the new paths as the speakers learn of them.
+	all.check(t, "a scale-up that gave the Local Service another path")
+
+	l.Nodes[3].Label(corev1.LabelNodeExcludeBalancers, "")
+	l.Nodes[0].Label(corev1.LabelNodeExcludeBalancers, "")
+	waitRouted(2, 2)
+	all.check(t, "a drain of two nodes")
+	ranged.checkMedia(t, 20000, "a drain of two nodes")
+}
+
+func TestNewConnectionsAvoidAPodThatHasClosedItsListener(t *testing.T) {
+	l := lab.Start(t, lab.Options{Proxy: lab.NoProxy})
+	l.Apply(lab.Layer2)
+	l.Apply(service("web", 443, ""))
+	pods := addPods(l, nil, l.Nodes[0], l.Nodes[1])
+	web := l.WaitReady("web")
+	if used := dial(t, l, web, 443, 0, 15).pods(); len(used) != 2 {
+		t.Fatalf("the pods in use are %v", used)
+	}
+	pods[0].Terminate()
+	waitAvoided(l, web, 443, pods[0])
+	pods[0].Crash()
+	if used := dial(t, l, web, 443, 0, 15).pods(); used[pods[0].Name] > 0 {
+		t.Errorf("the same clients now have %v", used)
+	}
+}
