@@ -158,14 +158,32 @@ func TestPodsHaveLeastPrivilege(t *testing.T) {
 			t.Errorf("%q: the controller must be non-root, and only the speaker on the host's network", flags)
 		}
 		checkPod(t, controller, nil)
-		checkPod(t, speaker, []corev1.Capability{"NET_ADMIN", "NET_RAW"})
+		checkPod(t, speaker, nodeCapabilities)
+	}
+}
+
+var nodeCapabilities = []corev1.Capability{"NET_ADMIN", "NET_RAW", "BPF", "PERFMON"}
+
+func TestTheBPFMountCanBeLeftOut(t *testing.T) {
+	pod := one[*appsv1.DaemonSet](t, render(t, "--set speaker.bpffs=")).Spec.Template.Spec
+	if len(pod.Volumes)+len(pod.Containers[0].VolumeMounts) > 0 {
+		t.Errorf("the speaker has %v and %v", pod.Volumes, pod.Containers[0].VolumeMounts)
 	}
 }
 
 func checkPod(t *testing.T, pod corev1.PodSpec, added []corev1.Capability) {
 	t.Helper()
-	if pod.HostPID || pod.HostIPC || slices.ContainsFunc(pod.Volumes, func(v corev1.Volume) bool { return v.HostPath != nil }) {
-		t.Errorf("%s reaches into the host", pod.Containers[0].Name)
+	var paths, want []string
+	for _, volume := range pod.Volumes {
+		if volume.HostPath != nil {
+			paths = append(paths, volume.HostPath.Path)
+		}
+	}
+	if slices.Contains(added, "BPF") {
+		want = []string{"/sys/fs/bpf"}
+	}
+	if pod.HostPID || pod.HostIPC || !slices.Equal(paths, want) {
+		t.Errorf("%s reaches into the host, and mounts %v", pod.Containers[0].Name, paths)
 	}
 	for _, container := range slices.Concat(pod.InitContainers, pod.Containers) {
 		security := container.SecurityContext

@@ -33,6 +33,10 @@ spec:
         kubernetes.io/os: linux
       tolerations:
         - operator: Exists
+      volumes:
+        - name: bpffs
+          hostPath:
+            path: "/sys/fs/bpf"
       automountServiceAccountToken: false
       # The pod is Ready only once the init container has cleaned the node.
       initContainers:
@@ -49,7 +53,11 @@ spec:
               type: RuntimeDefault
             capabilities:
               drop: [ALL]
-              add: [NET_ADMIN, NET_RAW]
+              add: [NET_ADMIN, NET_RAW, BPF, PERFMON]
+          # Not under /sys, where the runtime's AppArmor profile forbids writing.
+          volumeMounts:
+            - name: bpffs
+              mountPath: /run/lb-controller/bpffs
           terminationMessagePolicy: FallbackToLogsOnError
       containers:
         - name: wait
@@ -65,4 +73,8 @@ spec:
               type: RuntimeDefault
             capabilities:
               drop: [ALL]
-              add: [NET_ADMIN, NET_RAW]
+              add: [NET_ADMIN, NET_RAW, BPF, PERFMON]
+          # Not under /sys, where the runtime's AppArmor profile forbids writing.
+          volumeMounts:
+            - name: bpffs
+              mountPath: /run/lb-controller/bpffs

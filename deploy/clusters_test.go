@@ -71,7 +71,7 @@ func TestHooksHaveLeastPrivilege(t *testing.T) {
 	for _, job := range jobs {
 		cleanup := cleanupPod(t, job).Spec
 		checkPod(t, job.Spec.Template.Spec, nil)
-		checkPod(t, cleanup, []corev1.Capability{"NET_ADMIN", "NET_RAW"})
+		checkPod(t, cleanup, nodeCapabilities)
 		if len(job.Spec.Template.Spec.ImagePullSecrets) != 1 || len(cleanup.ImagePullSecrets) != 1 {
 			t.Errorf("%s cannot pull its image", job.Name)
 		}

@@ -3291,6 +3291,10 @@ spec:
         kubernetes.io/os: linux
       tolerations:
         - operator: Exists
+      volumes:
+        - name: bpffs
+          hostPath:
+            path: "/sys/fs/bpf"
       containers:
         - name: speaker
           image: "localhost/lb-controller:0.2.0"
@@ -3340,5 +3344,9 @@ spec:
               type: RuntimeDefault
             capabilities:
               drop: [ALL]
-              add: [NET_ADMIN, NET_RAW]
+              add: [NET_ADMIN, NET_RAW, BPF, PERFMON]
+          # Not under /sys, where the runtime's AppArmor profile forbids writing.
+          volumeMounts:
+            - name: bpffs
+              mountPath: /run/lb-controller/bpffs
           terminationMessagePolicy: FallbackToLogsOnError

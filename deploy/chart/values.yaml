@@ -49,6 +49,7 @@ controller:
 
 speaker:
   cleanup: false
+  bpffs: /sys/fs/bpf
   metricsPort: 7957
   maxUnavailable: 1
   extraArgs: []

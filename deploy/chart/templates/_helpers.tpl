@@ -102,7 +102,28 @@ securityContext:
     type: RuntimeDefault
   capabilities:
     drop: [ALL]
-    add: [NET_ADMIN, NET_RAW]
+    add: [NET_ADMIN, NET_RAW, BPF, PERFMON]
+{{- if include "lb.bpffs" . }}
+# Not under /sys, where the runtime's AppArmor profile forbids writing.
+volumeMounts:
+  - name: bpffs
+    mountPath: /run/lb-controller/bpffs
+{{- end }}
+{{- end }}
+
+{{/* Prints the nodes' bpffs. "helm upgrade --reuse-values" may lack the value. */}}
+{{- define "lb.bpffs" -}}
+{{- dig "bpffs" "/sys/fs/bpf" .Values.speaker }}
+{{- end }}
+
+{{/* The kernel has this directory even where nothing is mounted on it, so the pod starts on any node. */}}
+{{- define "lb.nodeVolumes" -}}
+{{- with include "lb.bpffs" . -}}
+volumes:
+  - name: bpffs
+    hostPath:
+      path: {{ . | quote }}
+{{- end }}
 {{- end }}
 
 {{/* Takes a list: the root, and an object from lookup. Prints "true" if this release made it. */}}

@@ -52,6 +52,7 @@ spec:
   {{- omit $scheduling "nodeSelector" "tolerations" | toYaml | nindent 2 }}
   tolerations:
     - operator: Exists
+  {{- include "lb.nodeVolumes" . | nindent 2 }}
   containers:
     - name: cleanup
       {{- include "lb.image" (list . "lb-controller") | nindent 6 }}

@@ -20,6 +20,7 @@ spec:
       serviceAccountName: lb-controller-speaker
       terminationGracePeriodSeconds: 10
       {{- include "lb.scheduling" (list . "speaker") | nindent 6 }}
+      {{- include "lb.nodeVolumes" . | nindent 6 }}
       {{- if $speaker.cleanup }}
       automountServiceAccountToken: false
       # The pod is Ready only once the init container has cleaned the node.
