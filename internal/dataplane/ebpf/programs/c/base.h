@@ -1,0 +1,56 @@
+// What every other header needs: the kernel's types, addresses, and a short way to declare a map.
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include <linux/bpf.h>
+#include <linux/pkt_cls.h>
+
+#include <bpf/bpf_endian.h>
+#include <bpf/bpf_helpers.h>
+
+#define INLINE static __always_inline
+#define OUTLINE static __attribute__((noinline))
+
+#define SECOND 1000000000ULL
+
+#define MAP(name, kind, key_type, value_type, size, flags) \
+	struct {                                           \
+		__uint(type, BPF_MAP_TYPE_##kind);         \
+		__type(key, key_type);                     \
+		__type(value, value_type);                 \
+		__uint(max_entries, size);                 \
+		__uint(map_flags, flags);                  \
+	} name SEC(".maps")
+
+// A sparse map takes memory for an entry only while that exists.
+#define SPARSE_MAP(name, kind, key_type, value_type, size) MAP(name, kind, key_type, value_type, size, BPF_F_NO_PREALLOC)
+
+typedef __u8 ip_address[16];
+
+#define HALF(address, i) (((__u64 *)(address))[i])
+#define WORD(address, i) (((__u32 *)(address))[i])
+
+INLINE void copy_address(__u8 *to, const __u8 *from)
+{
+	HALF(to, 0) = HALF(from, 0);
+	HALF(to, 1) = HALF(from, 1);
+}
+
+INLINE bool same_address(const __u8 *a, const __u8 *b)
+{
+	return HALF(a, 0) == HALF(b, 0) && HALF(a, 1) == HALF(b, 1);
+}
+
+INLINE bool is_set(const __u8 *address)
+{
+	return HALF(address, 0) || HALF(address, 1);
+}
+
+INLINE void map_ipv4(__u8 *to, __be32 address)
+{
+	HALF(to, 0) = 0;
+	WORD(to, 2) = bpf_htonl(0xffff);
+	WORD(to, 3) = address;
+}

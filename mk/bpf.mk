@@ -1,0 +1,17 @@
+.PHONY: generate-bpf
+
+# The object is checked in, so only a change to the C needs these. Another version gives other bytes.
+BPF_CC ?= clang-19
+BPF_STRIP ?= llvm-strip-19
+BPF_ENUMS := way address_flags listener_flags pod_set_flags pod_flags side flow_kind flow_flags drop_reason
+BPF_STRUCTS := table stray
+
+generate: generate-bpf
+
+# One little-endian object serves amd64 and arm64. The include path is for <asm/types.h> alone.
+generate-bpf:
+	command -v $(BPF_CC) $(BPF_STRIP) >/dev/null || hack/setup.sh tools
+	cd internal/dataplane/ebpf/programs && go run github.com/cilium/ebpf/cmd/bpf2go \
+		-cc $(BPF_CC) -strip $(BPF_STRIP) -target bpfel -go-package programs -output-stem zz_generated \
+		$(addprefix -type ,$(BPF_ENUMS) $(BPF_STRUCTS)) bpf c/direct.c -- \
+		-mcpu=v3 -std=gnu2x -fno-strict-aliasing -Wall -Werror -idirafter /usr/include/$$(uname -m)-linux-gnu
