@@ -2,16 +2,15 @@ package status
 
 import (
 	"context"
-	"net/netip"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"github.com/lb-controller/lb-controller/api/v1beta1"
+	"github.com/lb-controller/lb-controller/internal/balancer"
 	"github.com/lb-controller/lb-controller/internal/config"
 )
 
 // judge makes of the objects what the controller does. What it stored has the last good versions, and whose MetalLB's objects are.
-func (r Reader) judge(ctx context.Context, o *Overview, home string, items []*unstructured.Unstructured, plans []v1beta1.LoadBalancer) *config.Config {
+func (r Reader) judge(ctx context.Context, o *Overview, home string, items []*unstructured.Unstructured, plans map[string]*balancer.Stored) *config.Config {
 	objects := config.Objects{Items: items}
 	stored, err := r.stored(ctx, home)
 	if err != nil {
@@ -39,11 +38,11 @@ func (r Reader) stored(ctx context.Context, home string) (*config.Config, error)
 	return config.FromSecret(&secrets.Items[0])
 }
 
-func drawOnMetalLB(objects config.Objects, plans []v1beta1.LoadBalancer) bool {
+func drawOnMetalLB(objects config.Objects, plans map[string]*balancer.Stored) bool {
 	pools := objects.MetalLBPools()
-	for i := range plans {
-		for _, address := range plans[i].Spec.Addresses {
-			if ip, err := netip.ParseAddr(address.IP); err == nil && pools[address.Pool] != nil && pools[address.Pool].Contains(ip) {
+	for _, plan := range plans {
+		for _, address := range plan.Addresses {
+			if pool := pools[address.Pool]; pool != nil && pool.Contains(address.IP) {
 				return true
 			}
 		}

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/lb-controller/lb-controller/api/v1beta1"
+	"github.com/lb-controller/lb-controller/internal/balancer"
 	"github.com/lb-controller/lb-controller/internal/config"
 	"github.com/lb-controller/lb-controller/internal/config/live"
 	"github.com/lb-controller/lb-controller/internal/kube"
@@ -36,18 +37,18 @@ func (r Reader) Overview(ctx context.Context, namespace string) (Overview, error
 		return o, fmt.Errorf("cannot list Services; name one, or a namespace with -n: %w", err)
 	}
 
-	plans := map[string]*v1beta1.LoadBalancer{}
+	plans := map[string]*balancer.Stored{}
 	if list, err := r.Client.LoadBalancers.List(ctx, metav1.ListOptions{}); err != nil {
 		o.Notes = append(o.Notes, unread("Pools and announcing nodes are not shown", "LoadBalancers", err))
 	} else {
 		for i, lb := range list.Items {
-			plans[lb.Name] = &list.Items[i]
+			plans[lb.Name] = balancer.Read(&list.Items[i])
 		}
-		r.addConfig(ctx, &o, home, list.Items)
+		r.addConfig(ctx, &o, home, plans)
 	}
 	for i := range services.Items {
 		svc := &services.Items[i]
-		lb := plans[kube.LoadBalancerName(kube.Key{Namespace: svc.Namespace, Name: svc.Name})]
+		lb := plans[balancer.NameOf(kube.Key{Namespace: svc.Namespace, Name: svc.Name})]
 		if lb != nil || service.Ours(svc, "") && service.CloudFinalizer(svc) == "" || service.Current(svc.Status.Conditions, v1beta1.ConditionAllocated).Reason != "" {
 			o.Services = append(o.Services, describe(svc, lb))
 		}
@@ -56,7 +57,7 @@ func (r Reader) Overview(ctx context.Context, namespace string) (Overview, error
 	return o, nil
 }
 
-func (r Reader) addConfig(ctx context.Context, o *Overview, home string, plans []v1beta1.LoadBalancer) {
+func (r Reader) addConfig(ctx context.Context, o *Overview, home string, plans map[string]*balancer.Stored) {
 	client := *r.Client
 	client.Namespace = home
 	items, err := live.List(ctx, &client, r.MetalLBNamespace)
@@ -81,14 +82,14 @@ func (r Reader) addConfig(ctx context.Context, o *Overview, home string, plans [
 	ledger, services := allocator.New(), map[string]int{}
 	ledger.SetPools(c.AllocatorPools())
 	ledger.SetNodeAddresses(r.nodeAddresses(ctx))
-	for i, lb := range plans {
-		for _, pool := range poolsOf(&plans[i]) {
+	for _, plan := range plans {
+		for _, pool := range plan.Pools() {
 			services[pool]++
 		}
-		for _, address := range lb.Spec.Addresses {
-			if addr, err := netip.ParseAddr(address.IP); err == nil {
+		for _, address := range plan.Addresses {
+			if address.IP.IsValid() {
 				// Each address is its own owner, so nothing can clash.
-				_ = ledger.Adopt(allocator.Claim{Owner: address.IP}, allocator.Grant{Addresses: []allocator.Address{{Addr: addr, Pool: address.Pool}}})
+				_ = ledger.Adopt(allocator.Claim{Owner: address.String()}, allocator.Grant{Addresses: []allocator.Address{{Addr: address.IP, Pool: address.Pool}}})
 			}
 		}
 	}

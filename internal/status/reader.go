@@ -20,6 +20,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/lb-controller/lb-controller/api/v1beta1"
+	"github.com/lb-controller/lb-controller/internal/balancer"
 	"github.com/lb-controller/lb-controller/internal/kube"
 	"github.com/lb-controller/lb-controller/internal/printable"
 	"github.com/lb-controller/lb-controller/internal/service"
@@ -60,15 +61,15 @@ func (r Reader) Service(ctx context.Context, key kube.Key) (Service, error) {
 		return Service{}, err
 	}
 	var notes []string
-	var lb *v1beta1.LoadBalancer
-	if plans, err := r.Client.LoadBalancers.List(ctx, named(kube.LoadBalancerName(key))); err != nil {
+	var lb *balancer.Stored
+	if plans, err := r.Client.LoadBalancers.List(ctx, named(balancer.NameOf(key))); err != nil {
 		notes = append(notes, unread("The pool and the node are not shown", "LoadBalancers", err))
 	} else if len(plans.Items) > 0 {
-		lb = &plans.Items[0]
+		lb = balancer.Read(&plans.Items[0])
 	}
 	s := describe(svc, lb)
 	refused := func(kind string) bool { return meta.IsStatusConditionFalse(svc.Status.Conditions, kind) }
-	if lb != nil && lb.Spec.Narrowed {
+	if lb != nil && lb.Narrowed {
 		notes = append(notes, "The address and ports shown are those of the last good plan, cut down to what the Service now allows.")
 	} else if lb != nil && (refused(v1beta1.ConditionAccepted) || refused(v1beta1.ConditionAllocated)) {
 		notes = append(notes, "The address and ports shown are those of the last good plan, which stays in force.")

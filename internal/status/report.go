@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 
 	"github.com/lb-controller/lb-controller/api/v1beta1"
+	"github.com/lb-controller/lb-controller/internal/balancer"
 	"github.com/lb-controller/lb-controller/internal/cluster"
 	"github.com/lb-controller/lb-controller/internal/service"
 	"github.com/lb-controller/lb-controller/pkg/ports"
@@ -97,7 +98,7 @@ var chain = []string{
 }
 
 // describe sums up a Service. lb is nil when it has no plan, or the plan cannot be read.
-func describe(svc *corev1.Service, lb *v1beta1.LoadBalancer) Service {
+func describe(svc *corev1.Service, lb *balancer.Stored) Service {
 	ready := service.Current(svc.Status.Conditions, v1beta1.ConditionReady)
 	s := Service{
 		Namespace: svc.Namespace, Name: svc.Name, Addresses: append([]string{}, addressesOf(svc)...), Ports: portsOf(svc, lb),
@@ -117,32 +118,17 @@ func describe(svc *corev1.Service, lb *v1beta1.LoadBalancer) Service {
 		s.Verdict = "Reject"
 	}
 	if lb != nil {
-		s.Forwarding, s.Node, s.Pools = string(lb.Spec.Forwarding), lb.Status.Node, poolsOf(lb)
+		s.Forwarding, s.Node, s.Pools = string(lb.Forwarding), lb.Status.Node, lb.Pools()
 	}
 	return s
 }
 
-func poolsOf(lb *v1beta1.LoadBalancer) []string {
-	if lb.Spec.NodePool != nil {
-		return []string{lb.Spec.NodePool.Name}
-	}
-	var pools []string
-	for _, address := range lb.Spec.Addresses {
-		if address.Pool != "" && !slices.Contains(pools, address.Pool) {
-			pools = append(pools, address.Pool)
-		}
-	}
-	return pools
-}
-
 // portsOf lists the outside ports that the plan serves, or else those that are asked for.
-func portsOf(svc *corev1.Service, lb *v1beta1.LoadBalancer) []string {
+func portsOf(svc *corev1.Service, lb *balancer.Stored) []string {
 	var spans []ports.Span
 	words := []string{}
 	if lb != nil {
-		for _, l := range lb.Spec.Listeners {
-			spans = append(spans, cluster.SpanOf(l.PortRange))
-		}
+		spans = lb.Ports().Spans()
 	} else {
 		picked, err := entriesOf(svc)
 		for _, entry := range picked {
