@@ -16,8 +16,10 @@ type Backend interface {
 	Apply(Change) error
 	// Retry is Apply, with an attempt even right after an error.
 	Retry(Change) error
-	// Settled reports whether the flows that were under way follow the State too. That is seen to in the
-	// background, and the back end asks for an Apply when it is done.
+	// Repairing reports whether flows of a Service that were under way may not follow the State yet. That is
+	// seen to in the background, and the back end asks for an Apply when it has got on.
+	Repairing(service string) bool
+	// Settled reports whether no flow at all waits for that.
 	Settled() bool
 	// Faults lists what is in the way of packets, as of the last Apply. One that names no LoadBalancer is the whole node's.
 	Faults() []v1beta1.Fault

@@ -34,6 +34,13 @@ func Dial(protocol int) (*Conn, error) {
 	return &Conn{Conn: conn, buffer: make([]byte, 64<<10), room: 64 << 10}, nil
 }
 
+// Close releases the socket. The Conn may be nil.
+func (c *Conn) Close() {
+	if c != nil {
+		_ = c.Conn.Close() // Nothing is buffered.
+	}
+}
+
 // Read waits for one datagram and passes on its messages. Their data is valid only during the call.
 func (c *Conn) Read(each func(netlink.Header, []byte)) error { return c.read(true, each) }
 

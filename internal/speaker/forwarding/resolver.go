@@ -71,7 +71,9 @@ func (r *Resolver) SetNode(name string, node *cluster.Node) {
 		r.redoIf(func(s *resolved) bool { return s.Plan.Delivery == v1beta1.DeliveryNodePorts })
 	}
 	if zone != r.node.zone() {
-		r.redoIf(func(s *resolved) bool { return s.hasEndpoint(func(e cluster.Endpoint) bool { return e.ForZones != "" }) })
+		r.redoIf(func(s *resolved) bool {
+			return s.hasEndpoint(func(e cluster.Endpoint) bool { return e.ForZones != "" })
+		})
 	}
 }
 

@@ -4,7 +4,6 @@ package host
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -44,7 +43,8 @@ func Open(wake func(), log *slog.Logger) (*Watcher, error) {
 	}
 	diagnostics, err := nlsock.Dial(unix.NETLINK_SOCK_DIAG)
 	if err != nil {
-		return nil, errors.Join(fmt.Errorf("opening socket diagnostics: %w", err), links.Close())
+		links.Close()
+		return nil, fmt.Errorf("opening socket diagnostics: %w", err)
 	}
 	w := &Watcher{wake: wake, log: log, links: links, diagnostics: diagnostics}
 	w.linksDue.Store(true)

@@ -1,0 +1,31 @@
+// Package dataplanetest asks of any dataplane.Backend where packets end up, with real packets in
+// network namespaces. Run is the suite, and Rig is for a back end's own tests.
+//
+// A test describes Services as plans, and package forwarding makes each node's State of them, as in a
+// speaker. The package that calls it needs testenv.Main.
+package dataplanetest
+
+import (
+	"log/slog"
+	"reflect"
+	"testing"
+
+	"github.com/lb-controller/lb-controller/internal/dataplane"
+)
+
+// Driver makes and removes one kind of back end. Both functions run in the node's network namespace.
+type Driver struct {
+	New     func(node string, wake func(), log *slog.Logger) (dataplane.Backend, error)
+	Cleanup func(node string) error
+}
+
+// behaviour has one exported method for each test of the suite.
+type behaviour struct{ driver Driver }
+
+// Run runs the suite.
+func Run(t *testing.T, driver Driver) {
+	suite := reflect.ValueOf(behaviour{driver})
+	for i := range suite.NumMethod() {
+		t.Run(suite.Type().Method(i).Name, suite.Method(i).Interface().(func(*testing.T)))
+	}
+}

@@ -1,0 +1,94 @@
+package nftables
+
+import (
+	"net/netip"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lb-controller/lb-controller/internal/dataplane"
+	"github.com/lb-controller/lb-controller/internal/dataplane/nftables/conntrack"
+	"github.com/lb-controller/lb-controller/internal/dataplane/nftables/ruleset"
+	"github.com/lb-controller/lb-controller/pkg/ports"
+)
+
+// suspects are the addresses whose conntrack entries may be wrong. An entry keeps the translation that
+// its first packet got, and a UDP stream keeps its entry alive for good.
+type suspects map[netip.Addr]removal
+
+// removal is what has left the rules of an address. It tells which translations were ours.
+type removal struct {
+	wasExclusive          bool
+	listeners, identities ports.Set
+}
+
+func suspectsOf(addresses map[netip.Addr]bool, removed []ruleset.Element) suspects {
+	s, listeners, identities := suspects{}, map[netip.Addr][]ports.Span{}, map[netip.Addr][]ports.Span{}
+	for addr := range addresses {
+		s[addr] = removal{}
+	}
+	for _, e := range removed {
+		if addr, span, ok := e.AsListener(); ok {
+			listeners[addr], s[addr] = append(listeners[addr], span), s[addr]
+		} else if addr, span, ok := e.AsIdentity(); ok {
+			identities[addr], s[addr] = append(identities[addr], span), s[addr]
+		} else if addr, ok := e.AsPoolAddress(); ok {
+			s[addr] = removal{wasExclusive: true}
+		}
+	}
+	for addr, r := range s {
+		s[addr] = removal{r.wasExclusive, ports.NewSet(listeners[addr]...), ports.NewSet(identities[addr]...)}
+	}
+	return s
+}
+
+func (s suspects) cover(flow conntrack.Flow) bool {
+	_, inbound := s[flow.Destination.Addr()]
+	_, outbound := s[flow.Source.Addr()]
+	return inbound || outbound
+}
+
+func (s suspects) isWrong(flow conntrack.Flow, state *dataplane.State) bool {
+	if gone, ok := s[flow.Destination.Addr()]; ok && wrongInbound(flow, state, gone) {
+		return true
+	}
+	gone, ok := s[flow.Source.Addr()]
+	return ok && wrongOutbound(flow, state, gone)
+}
+
+// established flows are left to finish where possible: they cannot move, and they end by themselves.
+func established(flow conntrack.Flow) bool { return flow.Protocol == unix.IPPROTO_TCP && flow.Answered }
+
+func wrongInbound(flow conntrack.Flow, state *dataplane.State, gone removal) bool {
+	protocol, client, port := dataplane.ProtocolOf(flow.Protocol), flow.Source.Addr(), flow.Destination.Port()
+	translated, address := flow.NewDestination != flow.Destination, state.Addresses[flow.Destination.Addr()]
+	exclusive := address != nil && address.Exclusive
+	verdict, route, pods := state.Lookup(protocol, client, flow.Destination)
+	switch {
+	case verdict == dataplane.HealthCheck, verdict == dataplane.Proxied && translated:
+		return false
+	case pods == nil && !translated:
+		return exclusive && !flow.Answered
+	case pods == nil:
+		// Elsewhere than on an exclusive address, kube-proxy may have taken the port over.
+		return gone.listeners.Contains(protocol, port) && (exclusive || gone.wasExclusive || !established(flow))
+	case verdict == dataplane.Denied, route.Direct && !state.IsInside(client):
+		return true
+	case established(flow):
+		return false
+	case !translated && verdict != dataplane.Forwarded:
+		return exclusive
+	}
+	pod, _ := pods.Endpoint(flow.NewDestination.Addr())
+	return !pod.Serving || port != 0 && pods.Port(route.Listener, pod.IP, port) != flow.NewDestination.Port()
+}
+
+func wrongOutbound(flow conntrack.Flow, state *dataplane.State, gone removal) bool {
+	if flow.NewDestination != flow.Destination || established(flow) || state.IsInside(flow.Destination.Addr()) {
+		return false
+	}
+	protocol := dataplane.ProtocolOf(flow.Protocol)
+	if source, ok := state.Identity(protocol, flow.Source, flow.Destination.Addr()); ok {
+		return flow.NewSource != source
+	}
+	return flow.NewSource != flow.Source && gone.identities.Contains(protocol, flow.Source.Port())
+}

@@ -1,0 +1,154 @@
+package nftables
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+	"os"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lb-controller/lb-controller/api/v1beta1"
+	"github.com/lb-controller/lb-controller/internal/dataplane"
+	"github.com/lb-controller/lb-controller/internal/dataplane/nftables/ruleset"
+	"github.com/lb-controller/lb-controller/internal/nlsock"
+)
+
+const (
+	reasonForwardingBlocked = "ForwardingBlocked"
+	reasonStrictARPNeeded   = "StrictARPNeeded"
+
+	// lostBeforeBlocked is how many packets must vanish, with none getting through, before we say so.
+	lostBeforeBlocked = 5
+	// quietChecks is after how many checks without a packet that is forgotten.
+	quietChecks = 30
+)
+
+// health is what is known of other rules and settings that are in our way.
+type health struct {
+	rules *ruleset.Kernel
+	links *nlsock.Conn
+
+	firewalls []ruleset.Firewall
+	passages  [len(ruleset.Passages{})]passage
+	// answersARP is true if IPVS makes the node answer for Services' addresses, and we cannot prevent it.
+	answersARP bool
+	// strictTunnels is set while a direct Service has a pod here.
+	strictTunnels []string
+}
+
+func openHealth(rules *ruleset.Kernel) (*health, error) {
+	links, err := nlsock.Dial(unix.NETLINK_ROUTE)
+	if err != nil {
+		return nil, fmt.Errorf("opening the routing socket: %w", err)
+	}
+	return &health{rules: rules, links: links}, nil
+}
+
+func (h *health) close() {
+	if h != nil {
+		h.links.Close()
+	}
+}
+
+// passage follows one pair of counters.
+type passage struct {
+	last ruleset.Passage
+	// lost counts the packets that entered since one last left.
+	lost  uint64
+	quiet int
+}
+
+func (p *passage) observe(now ruleset.Passage) {
+	switch {
+	case now.Left != p.last.Left || now.Entered < p.last.Entered || p.quiet >= quietChecks:
+		p.lost, p.quiet = 0, 0
+	case now.Entered == p.last.Entered:
+		p.quiet++
+	default:
+		p.lost, p.quiet = p.lost+now.Entered-p.last.Entered, 0
+	}
+	p.last = now
+}
+
+func isClosed(firewall ruleset.Firewall) bool { return firewall.Closed }
+
+// check reads the other tables if they have changed, and all else if that is due.
+func (h *health) check(state *dataplane.State, firewalled, due bool) (err error) {
+	// No event tells of the rules in such a chain, so it is read again for as long as it is closed.
+	if firewalled || due && slices.ContainsFunc(h.firewalls, isClosed) {
+		h.firewalls, err = h.rules.Firewalls()
+		h.firewalls = slices.DeleteFunc(h.firewalls, func(firewall ruleset.Firewall) bool {
+			return !slices.ContainsFunc(state.Cluster.Nodes[state.Cluster.Node], firewall.Sees)
+		})
+	}
+	if !due {
+		return err
+	}
+	h.answersARP = !h.rules.FiltersARP() && !strictARP() && hasIPVS(h.links)
+	var tunnelsErr error
+	if h.strictTunnels = nil; slices.ContainsFunc(slices.Collect(maps.Keys(state.Pods)), func(ip netip.Addr) bool {
+		fromOtherNodes := func(r *dataplane.Route) bool { return r.Direct && r.Inside == nil }
+		return ip.Is4() && state.Pods[ip].Local && slices.ContainsFunc(slices.Collect(state.Pods[ip].Identities.Each), fromOtherNodes)
+	}) {
+		h.strictTunnels, tunnelsErr = strictTunnels(h.links)
+	}
+	passages, passagesErr := h.rules.Passages()
+	for i := 0; i < len(passages) && passagesErr == nil; i++ {
+		h.passages[i].observe(passages[i])
+	}
+	return errors.Join(err, tunnelsErr, passagesErr)
+}
+
+// strictARP reports whether the kernel answers ARP only for the addresses of the link that was asked.
+func strictARP() bool {
+	mode, err := os.ReadFile("/proc/sys/net/ipv4/conf/all/arp_ignore")
+	return err == nil && (mode[0] == '1' || mode[0] == '2')
+}
+
+func hasIPVS(links *nlsock.Conn) (found bool) {
+	_ = links.Dump(unix.RTM_GETLINK, make([]byte, unix.SizeofIfInfomsg), func(reply []byte) { // The next check tries again.
+		found = found || slices.Contains(dataplane.IPVSLinks, unix.ByteSliceToString(nlsock.Attribute(reply[unix.SizeofIfInfomsg:], unix.IFLA_IFNAME)))
+	})
+	return found
+}
+
+// Faults implements dataplane.Backend.
+func (b *Backend) Faults() (faults []v1beta1.Fault) {
+	if len(b.tables.Services) == 0 {
+		return nil
+	}
+	if message := b.health.blocked(); message != "" {
+		faults = append(faults, v1beta1.Fault{Reason: reasonForwardingBlocked, Message: message})
+	}
+	if b.health.answersARP {
+		faults = append(faults, v1beta1.Fault{
+			Reason: reasonStrictARPNeeded,
+			Message: "IPVS makes this node answer ARP for every Service's address, and its kernel lacks NF_TABLES_ARP, with which the speaker would prevent that. " +
+				"Set ipvs.strictARP in kube-proxy's configuration.",
+		})
+	}
+	return faults
+}
+
+// blocked says why forwarded packets do not get through, or nothing.
+func (h *health) blocked() string {
+	if i := slices.IndexFunc(h.firewalls, isClosed); i >= 0 {
+		return fmt.Sprintf("The nftables chain %q drops every new forwarded flow. Accept traffic to and from the pods there.", h.firewalls[i].Name)
+	}
+	if len(h.strictTunnels) > 0 {
+		return fmt.Sprintf("The strict reverse path filter of %s drops what other nodes forward for a direct Service. "+
+			"Set the sysctl net/ipv4/conf/%[1]s/rp_filter to 2, or use nat.", h.strictTunnels[0])
+	}
+	if !slices.ContainsFunc(h.passages[:], func(p passage) bool { return p.lost >= lostBeforeBlocked }) {
+		return ""
+	}
+	suspects := []string{"a firewall or NetworkPolicy", "IP forwarding", "the routes to the pods"}
+	for _, firewall := range h.firewalls {
+		suspects = slices.Insert(suspects, 0, fmt.Sprintf("the nftables chain %q", firewall.Name))
+	}
+	return "Packets for Services are dropped on this node after a pod is chosen for them. Check " + strings.Join(suspects, ", ") + "."
+}

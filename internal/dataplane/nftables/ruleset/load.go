@@ -1,0 +1,66 @@
+package ruleset
+
+import (
+	"encoding/binary"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/google/nftables/expr"
+	"github.com/mdlayher/netlink"
+	"golang.org/x/sys/unix"
+
+	"github.com/lb-controller/lb-controller/internal/nlsock"
+)
+
+// replaceRules swaps all rules, and deletes the chains and sets that another version left.
+func (k *Kernel) replaceRules(b *batch, p *program) error {
+	chains, chainsErr := k.names(p.family, unix.NFT_MSG_GETCHAIN, unix.NFTA_CHAIN_NAME)
+	sets, setsErr := k.names(p.family, unix.NFT_MSG_GETSET, unix.NFTA_SET_NAME)
+	if err := errors.Join(chainsErr, setsErr); err != nil {
+		return err
+	}
+	inTable := func() []byte { return request(p.table().Family, TableName) }
+
+	b.add(unix.NFT_MSG_DELRULE, 0, inTable())
+	for _, name := range sets {
+		anonymous := strings.HasPrefix(name, "__") // It goes with its rule.
+		if !anonymous && !slices.ContainsFunc(layouts[:], func(l layout) bool { return l.name == name }) {
+			b.add(unix.NFT_MSG_DELSET, 0, appendName(inTable(), unix.NFTA_SET_NAME, name))
+		}
+	}
+	for _, name := range chains {
+		if !slices.ContainsFunc(p.chains, func(c *chain) bool { return c.Name == name }) {
+			b.add(unix.NFT_MSG_DELCHAIN, 0, appendName(inTable(), unix.NFTA_CHAIN_NAME, name))
+		}
+	}
+	for _, c := range p.chains {
+		for _, rule := range c.rules {
+			expressions, err := encodeRule(p.family, rule)
+			if err != nil {
+				return err
+			}
+			data := appendName(inTable(), unix.NFTA_RULE_CHAIN, c.Name)
+			data = nlsock.Append(data, unix.NFTA_RULE_EXPRESSIONS|unix.NLA_F_NESTED, expressions)
+			b.add(unix.NFT_MSG_NEWRULE, netlink.Create|netlink.Append, data)
+		}
+	}
+	return nil
+}
+
+func encodeRule(f family, rule clause) (out []byte, err error) {
+	for _, e := range rule {
+		encoded, err := expr.Marshal(byte(f.table().Family), e)
+		if err != nil {
+			return nil, err
+		}
+		// The library leaves the checksum flags out unless there is a header checksum too.
+		if write, ok := e.(*expr.Payload); ok && write.CsumFlags != 0 && write.CsumType == expr.CsumTypeNone {
+			data := slices.Clone(nlsock.Attribute(encoded, unix.NFTA_EXPR_DATA))
+			data = nlsock.Append(data, unix.NFTA_PAYLOAD_CSUM_FLAGS, binary.BigEndian.AppendUint32(nil, write.CsumFlags))
+			encoded = nlsock.Append(appendName(nil, unix.NFTA_EXPR_NAME, "payload"), unix.NFTA_EXPR_DATA|unix.NLA_F_NESTED, data)
+		}
+		out = nlsock.Append(out, unix.NFTA_LIST_ELEM|unix.NLA_F_NESTED, encoded)
+	}
+	return out, nil
+}

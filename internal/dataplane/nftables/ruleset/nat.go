@@ -1,0 +1,211 @@
+package ruleset
+
+import (
+	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
+	"golang.org/x/sys/unix"
+
+	"github.com/lb-controller/lb-controller/internal/cluster"
+)
+
+// refreshEvery is how many packets of a flow, on average, pass for each that refreshes the
+// client's memory. TCP may be nearly silent for hours, so all of its packets do.
+const refreshEvery = 8
+
+var (
+	// masquerade picks ports at random, so that flows that begin at the same moment do not collide.
+	masquerade            = clause{&expr.Masq{FullyRandom: true}}
+	masqueradeKeepingPort = clause{&expr.Masq{}}
+)
+
+var (
+	destinationType = field{size: 4, load: func(r uint32) clause {
+		return clause{&expr.Fib{Register: r, FlagDADDR: true, ResultADDRTYPE: true}}
+	}}
+	forThisHost = destinationType.is(native(unix.RTN_LOCAL)...)
+)
+
+// natRules serves listeners with conntrack. The nat chains see only a flow's first packet.
+func (p *program) natRules() {
+	flow, _ := p.flowSide(expr.CtDirOriginal)
+	reply, _ := p.flowSide(expr.CtDirReply)
+	translated := append(ctStatus.hasAny(statusDestNAT), addresses.has(flow.addr)...)
+	natted := ctStatus.hasAny(statusDestNAT | statusSourceNAT)
+	refresh := p.chain("refresh", func(c *chain) {
+		c.rule(translated, goTo(p.refresh("inbound", expr.CtDirOriginal, expr.CtDirReply)))
+		c.rule(addresses.has(reply.addr), goTo(p.refresh("outbound", expr.CtDirReply, expr.CtDirOriginal)))
+	})
+
+	for _, h := range []struct {
+		name string
+		hook *nftables.ChainHook
+	}{{"prerouting", nftables.ChainHookPrerouting}, {"output", nftables.ChainHookOutput}} {
+		p.hook("nat-"+h.name, nftables.ChainTypeNAT, h.hook, beforeProxy).
+			rule(addresses.has(p.destination.addr), goTo(p.natIn()))
+		p.hook("filter-"+h.name, nftables.ChainTypeFilter, h.hook, afterProxy).
+			rule(natted, l4protocol.isNot(unix.IPPROTO_TCP), random(0, refreshEvery).isNot(native(0)...), accept).
+			rule(natted, goTo(refresh)).
+			rule(podSetIs(Direct), untracked, clearPodSet, accept). // See direct-same-port.
+			rule(poolAddresses.has(p.destination.addr), goTo(p.unserved()))
+	}
+	p.hook("nat-input", nftables.ChainTypeNAT, nftables.ChainHookInput, beforeCNI).
+		rule(translated, count(natLeft))
+	p.hook("nat-postrouting", nftables.ChainTypeNAT, nftables.ChainHookPostrouting, beforeCNI).
+		rule(translated, goTo(p.natOut())).
+		rule(ctStatus.hasNone(statusDestNAT), identified.has(p.source.addr), goTo(p.natIdentity()))
+	p.hook("filter-postrouting", nftables.ChainTypeFilter, nftables.ChainHookPostrouting, afterCNI).
+		rule(ctState.hasNone(expr.CtStateBitESTABLISHED), p.isProxied(), goTo(p.unproxied()))
+}
+
+// natIn picks a pod for a new flow. It writes the pod into the packet as direct does, where the
+// next lookup can use it, and then has conntrack repeat that for the rest of the flow.
+func (p *program) natIn() *chain {
+	service, client, pod := p.destination.addr, p.source.addr, p.destination.addr
+	deliver := goTo(p.chain("nat-deliver", func(c *chain) {
+		c.rule(p.toPodPort("to-pod-port", p.destination))
+		c.rule(clearPodSet, count(natEntered))
+		p.bind(c, expr.NATTypeDestNAT, p.destination)
+	}))
+	return p.chain("nat-in", func(c *chain) {
+		c.rule(leaveIfRestored)
+		c.rule(p.isProbe(), p.toThisHost())
+		p.admit(c, "nat", func(c *chain) {
+			c.rule(p.find("find-listener", listenerPorts, p.destination))
+			c.rule(p.useInsidePodSet("inside-group", service, client))
+		})
+		c.rule(podSetIs(affinityMask), serving.has(currentPodSet), goTo(p.chain("nat-by-client", func(c *chain) {
+			c.rule(podSetIs(Ranged), members.has(currentPodSet, client), pod.becomes(client), deliver)
+			c.rule(jump(p.pickAndRemember()))
+			c.rule(deliver)
+		})))
+		c.rule(spread.has(currentPodSet), jump(p.chain("nat-at-random", func(c *chain) {
+			for _, count := range cluster.RandomBucketCounts {
+				c.rule(p.pickFromBucket(random(FirstRandomBucket(count), count)), deliver)
+			}
+		})))
+		c.rule(pod.becomes(defaults.at(currentPodSet)), deliver)
+		c.rule(clearPodSet, goTo(p.ping()))
+	})
+}
+
+// bind makes what a side of the packet now says the flow's translation.
+func (p *program) bind(c *chain, kind expr.NATType, s side) {
+	for _, protocol := range withPorts {
+		c.rule(l4protocol.is(protocol), s.addr.load(keyRegister), s.port.load(valueRegister), clause{&expr.NAT{
+			Type: kind, Family: uint32(p.table().Family), RegAddrMin: keyRegister, RegProtoMin: valueRegister, Specified: true,
+		}})
+	}
+	c.rule(p.translate(kind, s.addr))
+}
+
+func (p *program) translate(kind expr.NATType, to field) clause {
+	return append(to.load(keyRegister), &expr.NAT{Type: kind, Family: uint32(p.table().Family), RegAddrMin: keyRegister})
+}
+
+func (p *program) toThisHost() clause {
+	return p.translate(expr.NATTypeDestNAT, self.at(l4protocol))
+}
+
+func (p *program) isProbe() clause {
+	return append(l4protocol.is(unix.IPPROTO_TCP), probes.has(p.destination.addr, p.destination.port, p.source.addr)...)
+}
+
+// ping has the node answer for a pool address, which is on no interface.
+func (p *program) ping() *chain {
+	return p.chain("ping", func(c *chain) {
+		c.rule(l4protocol.is(p.icmp()), icmpType.is(choose[uint8](p.family, 8, 128)), poolAddresses.has(p.destination.addr),
+			p.toThisHost())
+	})
+}
+
+// natOut settles the source of a flow that natIn translated, so that replies come back this way.
+func (p *program) natOut() *chain {
+	flow, _ := p.flowSide(expr.CtDirOriginal)
+	client, pod := p.source.addr, p.destination.addr
+	fromService := p.translate(expr.NATTypeSourceNAT, flow.addr)
+	return p.chain("nat-out", func(c *chain) {
+		c.rule(leaveIfRestored)
+		c.rule(p.find("find-listener-inbound", listenerPorts, flow))
+		c.rule(noPodSet, accept)
+		// Between two nodes each direction is a flow of its own: see directTo.
+		c.rule(count(natLeft), podSetIs(Sliced), p.ifOwnSlice("nat-out-slice", flow.addr, p.source, clearPodSet, fromService))
+		// Most flows come from elsewhere to a pod on this node, and need nothing.
+		c.rule(near.has(currentPodSet, pod), near.lacks(currentPodSet, client), stateless.lacks(pod), clearPodSet, accept)
+		c.rule(near.has(currentPodSet, client), near.has(currentPodSet, pod), clearPodSet, fromService)
+		c.rule(localPods.has(client), clearPodSet, accept)
+		c.rule(near.lacks(currentPodSet, pod), goTo(p.chain("nat-out-far", func(c *chain) {
+			c.rule(forThisHost, clearPodSet, accept)
+			// A stream whose entry is deleted should come back from the port that the pod knows.
+			c.rule(podSetIs(Ranged|Sliced), clearPodSet, masqueradeKeepingPort)
+			c.rule(clearPodSet, masquerade)
+		})))
+		// A direct Service that has this port of the pod would take the replies for its own.
+		c.rule(stateless.has(pod), inside.lacks(client), p.find("find-identity-destination", identityPorts, p.destination))
+		c.rule(stateless.has(pod), inside.lacks(client), podSetIs(Direct), clearPodSet, masquerade)
+		c.rule(clearPodSet)
+	})
+}
+
+// natIdentity gives a flow that a pod begins the Service's address and port.
+func (p *program) natIdentity() *chain {
+	return p.chain("nat-identity", func(c *chain) {
+		c.rule(leaveIfRestored)
+		leaveIfInside(c, p.destination.addr)
+		c.rule(p.find("find-identity-source", identityPorts, p.source))
+		c.rule(noPodSet, accept)
+		p.rememberPeer(c)
+		p.toOutside(c, "to-outside-port", p.source)
+		c.rule(clearPodSet)
+		p.bind(c, expr.NATTypeSourceNAT, p.source)
+	})
+}
+
+// refresh keeps a client in memory for as long as a flow of its lasts. Once a second will do.
+// The client sends in one of the flow's directions and the pod in the other.
+func (p *program) refresh(way string, fromClient, fromPod uint32) *chain {
+	service, client := p.flowSide(fromClient)
+	_, pod := p.flowSide(fromPod)
+	return p.chain("refresh-"+way, func(c *chain) {
+		service.byPort(c, refreshed.has(recent(client, service)...), accept)
+		c.rule(leaveIfRestored)
+		c.rule(p.find("find-listener-"+way, listenerPorts, service))
+		c.rule(podSetIsNot(affinityMask), clearPodSet, accept)
+		service.byPort(c, refreshed.note(recentFor, recent(client, service)...))
+		c.rule(p.useInsidePodSet("inside-group-"+way, service.addr, client))
+		c.rule(members.has(currentPodSet, pod), jump(p.remember("remember-"+way, client, pod)))
+		c.rule(clearPodSet)
+	})
+}
+
+// isProxied tests for a listener of the cluster's own proxy.
+func (p *program) isProxied() clause {
+	return proxied.has(p.destination.addr, l4protocol, p.destination.port)
+}
+
+// unserved ends what is for no listener, which the node would else route back to the router.
+func (p *program) unserved() *chain {
+	const syn, ack, rst = 0x02, 0x10, 0x04
+	tcp, flags := l4protocol.is(unix.IPPROTO_TCP), transport(13, 1, checksum{})
+	return p.chain("unserved", func(c *chain) {
+		c.rule(leaveIfRestored)
+		c.rule(p.isProxied(), accept) // IPVS, TPROXY and direct server return translate nothing here.
+		// Some clouds put the address on an interface. So does IPVS, which should not open the node's own ports.
+		c.rule(virtual.lacks(p.destination.addr), forThisHost, accept)
+		c.rule(ctState.hasNone(expr.CtStateBitNEW), forThisHost, accept)
+		c.rule(ctState.hasNone(expr.CtStateBitNEW), drop)
+		// A reset would end a connection that another node still serves.
+		c.rule(tcp, flags.masked(syn|ack|rst).isNot(syn), drop)
+		c.rule(tcp, clause{&expr.Reject{Type: unix.NFT_REJECT_TCP_RST}})
+		c.rule(clause{&expr.Reject{Type: unix.NFT_REJECT_ICMP_UNREACH, Code: choose[uint8](p.family, 3, 4)}})
+	})
+}
+
+// unproxied drops what the cluster's proxy has let pass, for want of its rules, so that the client
+// tries again. Dropped here, it leaves no conntrack entry that would outlast the wait.
+func (p *program) unproxied() *chain {
+	return p.chain("unproxied", func(c *chain) {
+		c.rule(leaveIfRestored)
+		c.rule(forThisHost, accept)
+		c.rule(drop)
+	})
+}

@@ -1,0 +1,247 @@
+package ruleset
+
+import (
+	"slices"
+
+	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
+	"golang.org/x/sys/unix"
+)
+
+// Hook priorities. Defragmentation is at -400, conntrack at -200, and kube-proxy and the CNI
+// translate at -100 and 100.
+const (
+	beforeConntrack = -310
+	beforeProxy     = -105
+	afterProxy      = -90
+	beforeCNI       = 95
+	afterCNI        = 110
+)
+
+var (
+	currentPodSet = meta(expr.MetaKeyPRIORITY, 4)
+	l4protocol    = meta(expr.MetaKeyL4PROTO, 1)
+	ctState       = tracked(expr.CtKeySTATE, 0, 4)
+	ctStatus      = tracked(expr.CtKeySTATUS, 0, 4)
+	icmpType      = transport(0, 1, checksum{})
+
+	untracked = ctState.hasAny(expr.CtStateBitUNTRACKED)
+	noPodSet  = currentPodSet.is(native(0)...)
+	// clearPodSet must be on every way out of the rules that has looked a pod set up.
+	clearPodSet = currentPodSet.becomes(constant(native(0)...))
+)
+
+func podSetIs(flag PodSet) clause    { return currentPodSet.hasAny(uint32(flag)) }
+func podSetIsNot(flag PodSet) clause { return currentPodSet.hasNone(uint32(flag)) }
+
+// side is one end of a packet or flow.
+type side struct {
+	addr, protocol, port field
+	// sctpPort, if set, is how the port of an SCTP packet is written.
+	sctpPort *field
+	// ofFlow is true for a side of a conntrack entry.
+	ofFlow bool
+}
+
+var withPorts = []uint8{unix.IPPROTO_UDP, unix.IPPROTO_TCP, unix.IPPROTO_SCTP}
+
+// byPort adds a rule that reads the side's port. nft gives a flow's port a type only in a rule for one protocol.
+func (s side) byPort(c *chain, clauses ...clause) {
+	if !s.ofFlow {
+		c.rule(clauses...)
+		return
+	}
+	for _, protocol := range withPorts {
+		c.rule(l4protocol.is(protocol), slices.Concat(clauses...))
+	}
+}
+
+// setPort adds the rules that change the side's port, and return from the chain.
+func (s side) setPort(c *chain, to field) {
+	if s.sctpPort == nil {
+		c.rule(s.port.becomes(to), back)
+		return
+	}
+	c.rule(l4protocol.isNot(unix.IPPROTO_SCTP), s.port.becomes(to), back)
+	c.rule(l4protocol.is(unix.IPPROTO_SCTP), s.sctpPort.becomes(to), back)
+}
+
+// program is the chains of one family's table.
+type program struct {
+	family
+	chains              []*chain
+	source, destination side
+}
+
+func newProgram(f family) *program {
+	p := &program{family: f}
+	if f == arp {
+		p.arpRules()
+		return p
+	}
+	p.source, p.destination = p.packetSide(choose[uint32](f, 12, 8), 0), p.packetSide(choose[uint32](f, 16, 24), 2)
+	p.natRules()
+	p.directRules()
+	return p
+}
+
+func (p *program) addressSize() uint32 { return choose[uint32](p.family, 4, 16) }
+
+func (p *program) packetSide(addressOffset, portOffset uint32) side {
+	sctpPort := transport(portOffset, 2, checksum{kind: checksumSCTP, offset: 8})
+	// IPv6 has no header checksum.
+	addressSum := choose(p.family, checksum{expr.CsumTypeInet, 10, fixesTransportSums}, checksum{flags: fixesTransportSums})
+	return side{
+		addr:     payload(expr.PayloadBaseNetworkHeader, addressOffset, p.addressSize(), addressSum),
+		protocol: l4protocol,
+		port:     transport(portOffset, 2, checksum{flags: fixesTransportSums}),
+		sctpPort: &sctpPort,
+	}
+}
+
+// flowSide is the destination of one direction of the packet's conntrack entry, with that direction's source.
+func (p *program) flowSide(direction uint32) (destination side, source field) {
+	return side{
+		addr:     tracked(choose(p.family, expr.CtKeyDSTIP, expr.CtKeyDSTIP6), direction, p.addressSize()),
+		protocol: tracked(expr.CtKeyPROTOCOL, 0, 1),
+		port:     tracked(expr.CtKeyPROTODST, direction, 2),
+		ofFlow:   true,
+	}, tracked(choose(p.family, expr.CtKeySRCIP, expr.CtKeySRCIP6), direction, p.addressSize())
+}
+
+// chain returns the chain of that name. The first call has fill write its rules.
+func (p *program) chain(name string, fill func(*chain)) *chain {
+	if i := slices.IndexFunc(p.chains, func(c *chain) bool { return c.Name == name }); i >= 0 {
+		return p.chains[i]
+	}
+	c := &chain{Chain: &nftables.Chain{Table: p.table(), Name: name}}
+	p.chains = append(p.chains, c)
+	fill(c)
+	return c
+}
+
+func (p *program) hook(name string, kind nftables.ChainType, hook *nftables.ChainHook, priority nftables.ChainPriority) *chain {
+	return p.chain(name, func(c *chain) {
+		policy := nftables.ChainPolicyAccept
+		c.Type, c.Hooknum, c.Priority, c.Policy = kind, hook, &priority, &policy
+	})
+}
+
+// find looks a side up in the listeners or the identities, and sets the pod set, or 0.
+func (p *program) find(name string, first set, s side) clause {
+	return jump(p.chain(name, func(c *chain) {
+		s.byPort(c, currentPodSet.becomes((first+portsMap).at(s.addr, s.protocol, s.port)), back)
+		s.byPort(c, currentPodSet.becomes((first+spansMap).at(s.addr, s.protocol)), spans.has(currentPodSet, s.port),
+			currentPodSet.becomes((first+spanPodSetsMap).at(s.addr, s.protocol)), back)
+		rest := func(c *chain) { c.rule(currentPodSet.becomes((first + wholeMap).at(s.addr)), back).rule(clearPodSet) }
+		c.rule((first+hasBlocksSet).has(s.addr, s.protocol), goTo(p.chain(name+"-block", func(c *chain) {
+			for middle := range s.port.middles {
+				s.byPort(c, currentPodSet.becomes((first+blocksMap).at(middle, s.addr, s.protocol)), back)
+			}
+			s.byPort(c, currentPodSet.becomes((first+edgesMap).at(s.addr, s.protocol, s.port)), back)
+			rest(c)
+		})))
+		rest(c)
+	}))
+}
+
+// ifOwnSlice jumps to a chain that does then, if a UDP port of a Service address leads to this local pod alone.
+func (p *program) ifOwnSlice(name string, service field, pod side, then ...clause) clause {
+	return append(l4protocol.is(unix.IPPROTO_UDP), jump(p.chain(name, func(c *chain) {
+		for low, high := range pod.port.blocks {
+			c.rule(ownSlices.has(service, pod.addr, low, high), slices.Concat(then...))
+		}
+	}))...)
+}
+
+// leaveIfInside ends the hook for an address of a pod, a node or a Service.
+func leaveIfInside(c *chain, addr field) {
+	for _, s := range []set{inside, localPods, addresses} {
+		c.rule(s.has(addr), accept)
+	}
+}
+
+// useInsidePodSet lets clients in the cluster reach every pod of a Service whose policy is Local.
+func (p *program) useInsidePodSet(name string, service, client field) clause {
+	return append(hasInsidePodSet.has(service, currentPodSet), jump(p.chain(name, func(c *chain) {
+		for _, s := range []set{inside, localPods} {
+			c.rule(s.has(client), currentPodSet.becomes(insidePodSets.at(service, currentPodSet)), back)
+		}
+	}))...)
+}
+
+// admit adds the rules that find a packet's pod set, and drop a client that the pod set does not allow.
+// The list of sources takes the pod set's place for a moment, so the pod set is then found again.
+func (p *program) admit(c *chain, name string, findPodSet func(*chain)) {
+	findPodSet(c)
+	c.rule(currentPodSet.becomes(restricted.at(p.destination.addr, currentPodSet)), jump(p.chain(name+"-restricted", func(c *chain) {
+		c.rule(jump(p.chain("check-source", func(c *chain) {
+			for low, high := range p.source.addr.blocks {
+				c.rule(sources.has(currentPodSet, low, high), back)
+			}
+			c.rule(drop)
+		})))
+		findPodSet(c)
+	})))
+}
+
+// remember notes, or refreshes, that client has pod. It does nothing when the memory is full.
+func (p *program) remember(name string, client, pod field) *chain {
+	return p.chain(name, func(c *chain) {
+		for _, affinity := range affinities {
+			c.rule(currentPodSet.masked(native(uint32(affinityMask))...).is(native(uint32(Affinity(affinity)))...),
+				clients.change(unix.NFT_DYNSET_OP_UPDATE, affinity, pod, currentPodSet, client), back)
+		}
+	})
+}
+
+// pickByClient writes the client's pod into the packet's destination: the one remembered while
+// that is a member, else the one that the hash gives. then follows in either case.
+func (p *program) pickByClient(name string, client field, then clause) *chain {
+	pod := p.destination.addr
+	remembered := pod.becomes(clients.at(currentPodSet, client))
+	return p.chain(name, func(c *chain) {
+		c.rule(remembered, members.has(currentPodSet, pod), then)
+		c.rule(remembered, clients.change(dynsetDelete, 0, pod, currentPodSet, client))
+		c.rule(p.pickFromBucket(hashOf(client)), then)
+		c.rule(pod.becomes(defaults.at(currentPodSet)), then)
+	})
+}
+
+// pickFromBucket writes a bucket's pod into the packet's destination. The number goes there first,
+// because nft takes no plain number in a key. If the bucket is not listed, the default must follow.
+func (p *program) pickFromBucket(number field) clause {
+	pod := p.destination.addr
+	note := pod.becomes(number)
+	if p.family == ipv6 {
+		firstBytes := payload(expr.PayloadBaseNetworkHeader, 24, 4, checksum{flags: fixesTransportSums})
+		note = append(pod.becomes(constant(make([]byte, 16)...)), firstBytes.becomes(number)...)
+	}
+	return append(note, pod.becomes(buckets.at(currentPodSet, pod))...)
+}
+
+func (p *program) pickAndRemember() *chain {
+	return p.pickByClient("pick-by-client", p.source.addr, goTo(p.remember("remember-source", p.source.addr, p.destination.addr)))
+}
+
+// toPodPort changes a side's port to the pod's. The packet's destination must be the pod by now.
+func (p *program) toPodPort(name string, s side) clause {
+	return append(shifting.has(currentPodSet, s.protocol), jump(p.chain(name, func(c *chain) {
+		s.setPort(c, podTargets.at(currentPodSet, p.destination.addr, s.protocol, s.port))
+		s.setPort(c, targets.at(currentPodSet, s.protocol, s.port))
+	}))...)
+}
+
+// toOutside adds the rules that change a side from a pod's address and port to the Service's.
+func (p *program) toOutside(c *chain, name string, s side) {
+	c.rule(shifting.has(currentPodSet, s.protocol), jump(p.chain(name, func(c *chain) {
+		s.setPort(c, sourcePorts.at(s.addr, s.protocol, s.port))
+		s.setPort(c, rangeSourcePorts.at(currentPodSet, s.protocol, s.port))
+	})))
+	c.rule(s.addr.becomes(sourceAddresses.at(s.addr, currentPodSet)))
+}
+
+// rememberPeer keeps whoever a pod speaks to with that pod.
+func (p *program) rememberPeer(c *chain) {
+	c.rule(members.has(currentPodSet, p.source.addr), jump(p.remember("remember-destination", p.destination.addr, p.source.addr)))
+}

@@ -1,0 +1,157 @@
+package nftables
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"runtime"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lb-controller/lb-controller/api/v1beta1"
+	"github.com/lb-controller/lb-controller/internal/balancer"
+	"github.com/lb-controller/lb-controller/internal/cluster"
+	"github.com/lb-controller/lb-controller/internal/speaker/forwarding"
+)
+
+// numbered is the nth of many SIP Services, each with addresses and pods of its own.
+func numbered(n int, mode v1beta1.Forwarding, pods int) forwarding.Service {
+	s := newService(fmt.Sprint("s", n), mode, "spec:5060/tcp+udp 16384-32767/udp", "")
+	addr := func(a, b byte) netip.Addr { return netip.AddrFrom4([4]byte{a, b, byte(n >> 8), byte(n)}) }
+	s.Addresses, s.ClusterIPs = []balancer.Address{{IP: addr(198, 18)}}, []netip.Addr{addr(10, 96)}
+	out, slice := s.On("node1", "node1"), &cluster.Slice{Ports: s.SortedPorts()}
+	for i := range byte(pods) {
+		slice.Endpoints = append(slice.Endpoints, cluster.Endpoint{IP: addr(10, 100+i), Node: "far", Pod: "far", Ready: true, Serving: true})
+	}
+	out.Slices = []*cluster.Slice{slice}
+	return out
+}
+
+func load(t testing.TB, r *rig, services int, mode v1beta1.Forwarding, pods int) {
+	for n := range services {
+		r.Agents[0].SetService(numbered(n, mode, pods))
+	}
+	must(t, r.Agents[0].Apply())
+}
+
+// measure runs the benchmark's loop and reports this thread's CPU time too, which counts the
+// kernel's work and suffers less from a busy machine.
+func measure(b *testing.B, step func()) {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	now := func() time.Duration {
+		var t unix.Timespec
+		must(b, unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, &t))
+		return time.Duration(t.Nano())
+	}
+	start := now()
+	for b.Loop() {
+		step()
+	}
+	b.ReportMetric(float64(now()-start)/float64(b.N), "cpu-ns/op")
+}
+
+func eachSize(b *testing.B, run func(b *testing.B, r *rig, services int, mode v1beta1.Forwarding)) {
+	for _, mode := range []v1beta1.Forwarding{nat, direct} {
+		for _, services := range []int{1, 1000, 10000} {
+			b.Run(fmt.Sprint(mode, "/", services), func(b *testing.B) { run(b, driver.NewRig(b), services, mode) })
+		}
+	}
+}
+
+func BenchmarkReplaceOneService(b *testing.B) {
+	eachSize(b, func(b *testing.B, r *rig, services int, mode v1beta1.Forwarding) {
+		load(b, r, services, mode, 1)
+		a, n := r.Agents[0], 0
+		measure(b, func() {
+			a.DeleteService(fmt.Sprint("app.s", n))
+			a.SetService(numbered(services+n, mode, 1))
+			must(b, a.ApplyRules())
+			n++
+		})
+	})
+}
+
+func BenchmarkFullLoad(b *testing.B) {
+	for _, pods := range []int{1, 2} {
+		b.Run(fmt.Sprint(pods, "-pods"), func(b *testing.B) {
+			eachSize(b, func(b *testing.B, r *rig, services int, mode v1beta1.Forwarding) {
+				measure(b, func() {
+					b.StopTimer()
+					r.Restart(0)
+					must(b, r.Entry.Do(Cleanup))
+					b.StartTimer()
+					load(b, r, services, mode, pods)
+				})
+				var memory runtime.MemStats
+				runtime.GC()
+				runtime.ReadMemStats(&memory)
+				b.ReportMetric(float64(memory.HeapAlloc)/1e6, "heap-MB")
+			})
+		})
+	}
+}
+
+func BenchmarkDeleteAll(b *testing.B) {
+	eachSize(b, func(b *testing.B, r *rig, services int, mode v1beta1.Forwarding) {
+		for b.Loop() {
+			b.StopTimer()
+			load(b, r, services, mode, 1)
+			b.StartTimer()
+			for n := range services {
+				r.Agents[0].DeleteService(fmt.Sprint("app.s", n))
+			}
+			must(b, r.Agents[0].Apply())
+		}
+	})
+}
+
+func BenchmarkRestart(b *testing.B) {
+	eachSize(b, func(b *testing.B, r *rig, services int, mode v1beta1.Forwarding) {
+		load(b, r, services, mode, 1)
+		measure(b, func() {
+			r.Restart(0)
+			load(b, r, services, mode, 1)
+		})
+	})
+}
+
+// BenchmarkRoundTrip sends a datagram to a pod on the entry node and one back, from one thread.
+// The kernel carries each the whole way before the call returns. The sockets block, so that the
+// Go runtime is not woken for each.
+func BenchmarkRoundTrip(b *testing.B) {
+	roundTrips := func(b *testing.B, r *rig) {
+		descriptor := func(conn net.Conn) int {
+			file, err := conn.(*net.UDPConn).File()
+			must(b, err)
+			defer file.Close()
+			fd, err := unix.Dup(int(file.Fd()))
+			must(b, errors.Join(err, conn.Close()))
+			b.Cleanup(func() { unix.Close(fd) })
+			return fd
+		}
+		atClient := descriptor(r.Outside.From(0, 4000).Connect(b, "udp", vip.At(0, 20000)))
+		atPod := descriptor(r.Pods["a1"].From(0, 20000).Connect(b, "udp", r.Outside.Addrs.At(0, 4000)))
+		buffer := make([]byte, 172)
+		measure(b, func() {
+			_, _ = unix.Write(atClient, buffer)
+			_, _ = unix.Read(atPod, buffer)
+			_, _ = unix.Write(atPod, buffer)
+			_, _ = unix.Read(atClient, buffer)
+		})
+	}
+	b.Run("bare-dnat", func(b *testing.B) {
+		r := driver.NewRig(b)
+		r.Entry.Run(b, "nft", "add table ip bare { chain in { type nat hook prerouting priority -100; ip daddr 203.0.113.10 dnat to 10.244.1.2; }; }")
+		defer r.Entry.Run(b, "nft", "delete table ip bare")
+		roundTrips(b, r)
+	})
+	eachSize(b, func(b *testing.B, r *rig, services int, mode v1beta1.Forwarding) {
+		load(b, r, services-1, mode, 1)
+		r.Apply(newService("sip", mode, "spec:5060/tcp+udp 16384-32767/udp", "a1"))
+		roundTrips(b, r)
+	})
+}
