@@ -1,5 +1,5 @@
 // Package forwarding tests the data path beside kube-proxy, with the real binaries. The rules
-// alone are tested in pkg/speaker/internal/forward.
+// alone are tested in internal/dataplane.
 package forwarding
 
 import (

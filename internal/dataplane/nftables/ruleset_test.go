@@ -46,7 +46,7 @@ func TestDeletingLeavesNothing(t *testing.T) {
 	s.SourceRanges, s.ExternalLocal, s.PortsPerPod = prefixes("198.51.100.0/24"), true, 100
 	r.Apply(s)
 	r.Remove(s)
-	withoutCounters := func(s string) string { return s[strings.Index(s, "set addresses"):strings.Index(s, "table ip6")] }
+	withoutCounters := func(s string) string { return s[strings.Index(s, "\tset "):strings.Index(s, "table ip6")] }
 	equal(t, "the table", withoutCounters(r.Entry.Run(t, "nft", "list", "ruleset")), withoutCounters(before))
 }
 

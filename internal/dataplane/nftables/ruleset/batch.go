@@ -53,14 +53,14 @@ func (b *batch) list(kind uint16, f family, s set, elements []byte) {
 
 // elements adds or deletes those of the elements that are in one of the families.
 func (b *batch) elements(kind uint16, families []family, elements []Element) {
-	var bySet [familyCount][setCount][]string
+	bySet := make([][familyCount][]string, len(layouts))
 	for _, e := range elements {
-		bySet[e.family][e.set] = append(bySet[e.family][e.set], e.data)
+		bySet[e.set][e.family] = append(bySet[e.set][e.family], e.data)
 	}
 	var list, one []byte
 	for _, f := range families {
-		for s := range setCount {
-			for chunk := range slices.Chunk(bySet[f][s], elementsPerMessage) {
+		for _, s := range f.sets() {
+			for chunk := range slices.Chunk(bySet[s][f], elementsPerMessage) {
 				list = list[:0]
 				size := f.keySize(s)
 				for _, data := range chunk {

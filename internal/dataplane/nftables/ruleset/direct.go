@@ -64,7 +64,7 @@ func (p *program) directTo() *chain {
 		c.rule(addresses.has(p.source.addr), p.ifOwnSlice("direct-to-slice", p.source.addr, p.destination, notrack, accept))
 		leaveIfInside(c, p.source.addr)
 		c.rule(addresses.has(p.destination.addr), goTo(p.directIn()))
-		untrackIfDirect(c, p.find("find-identity-destination", identityPorts, p.destination))
+		untrackIfDirect(c, p.find("find-identity-destination", identities, p.destination))
 	})
 }
 
@@ -72,7 +72,7 @@ func (p *program) directIn() *chain {
 	return p.chain("direct-in", func(c *chain) {
 		c.rule(p.isProbe(), accept)
 		p.admit(c, "direct", func(c *chain) {
-			c.rule(p.find("find-listener", listenerPorts, p.destination))
+			c.rule(p.find("find-listener", listeners, p.destination))
 			c.rule(podSetIsNot(Direct), clearPodSet, accept)
 		})
 		enter := func(name string, verdicts set) clause {
@@ -119,7 +119,7 @@ func (p *program) directFrom() *chain {
 		c.rule(leaveIfRestored)
 		c.rule(l4protocol.is(p.icmp()), jump(p.forErrors("errors-for-client", p.untrackErrorForClient)))
 		leaveIfInside(c, p.destination.addr)
-		untrackIfDirect(c, p.find("find-identity-source", identityPorts, p.source))
+		untrackIfDirect(c, p.find("find-identity-source", identities, p.source))
 	})
 }
 
@@ -135,7 +135,7 @@ func (p *program) directOut() *chain {
 		c.rule(recall(recentOut, p.destination.addr, p.source), goTo(rewrite))
 		c.rule(leaveIfRestored)
 		leaveIfInside(c, p.destination.addr)
-		c.rule(p.find("find-identity-source", identityPorts, p.source))
+		c.rule(p.find("find-identity-source", identities, p.source))
 		c.rule(podSetIsNot(Direct), clearPodSet, accept)
 		p.rememberPeer(c)
 		c.rule(p.noteRecent(recentOut, p.destination.addr, p.source))

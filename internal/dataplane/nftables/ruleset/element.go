@@ -1,6 +1,7 @@
 package ruleset
 
 import (
+	"cmp"
 	"encoding/binary"
 	"net/netip"
 
@@ -54,7 +55,7 @@ func Stateless(addr netip.Addr) Element { return build(stateless, addr).addr(add
 
 // Listener leads traffic for addr to a pod set.
 func Listener(addr netip.Addr, span ports.Span, form Form, id PodSet) []Element {
-	return match(listenerPorts, addr, span, form, id)
+	return match(listeners, addr, span, form, id)
 }
 
 // Proxied is a listener of the cluster's own proxy. Its packets are left alone, and dropped
@@ -144,7 +145,7 @@ func Identified(pod netip.Addr) Element { return build(identified, pod).addr(pod
 
 // Identity says that some of a pod's ports stand behind a pod set's listeners.
 func Identity(pod netip.Addr, span ports.Span, form Form, id PodSet) []Element {
-	return match(identityPorts, pod, span, form, id)
+	return match(identities, pod, span, form, id)
 }
 
 // RangeSourcePort is the outside number of a port of a shifted range, for all pods of a pod set.
@@ -185,20 +186,20 @@ func Self(addr netip.Addr) (out []Element) {
 
 func (f family) icmp() uint8 { return choose[uint8](f, unix.IPPROTO_ICMP, unix.IPPROTO_ICMPV6) }
 
-// match builds the elements of a listener or an identity. first is the first of its maps.
-func match(first set, addr netip.Addr, m ports.Span, form Form, id PodSet) []Element {
-	in := func(s set) builder { return build(first+s, addr).addr(addr) }
+// match builds the elements of a listener or an identity.
+func match(maps portMaps, addr netip.Addr, m ports.Span, form Form, id PodSet) []Element {
+	in := func(s set) builder { return build(s, addr).addr(addr) }
 	switch {
 	case m.Protocol == ports.All:
-		return []Element{in(wholeMap).number(uint32(id)).done()}
+		return []Element{in(maps.whole).number(uint32(id)).done()}
 	case form == OnePort:
-		return []Element{in(portsMap).protocol(m.Protocol).port(m.First).number(uint32(id)).done()}
+		return []Element{in(maps.ports).protocol(m.Protocol).port(m.First).number(uint32(id)).done()}
 	case form == Blocks:
-		out := []Element{in(hasBlocksSet).protocol(m.Protocol).done()}
+		out := []Element{in(maps.hasBlocks).protocol(m.Protocol).done()}
 		for block := range cluster.PortBlocks(m.Range) {
-			key := build(first+blocksMap, addr).port(middleOf(block)).addr(addr).protocol(m.Protocol)
+			key := build(maps.blocks, addr).port(middleOf(block)).addr(addr).protocol(m.Protocol)
 			if block.Len() == 1 {
-				key = in(edgesMap).protocol(m.Protocol).port(block.First)
+				key = in(maps.edges).protocol(m.Protocol).port(block.First)
 			}
 			out = append(out, key.number(uint32(id)).done())
 		}
@@ -206,8 +207,8 @@ func match(first set, addr netip.Addr, m ports.Span, form Form, id PodSet) []Ele
 	}
 	name := uint32(m.First)<<16 | uint32(m.Last)
 	return []Element{
-		in(spansMap).protocol(m.Protocol).number(name).done(),
-		in(spanPodSetsMap).protocol(m.Protocol).number(uint32(id)).done(),
+		in(maps.spans).protocol(m.Protocol).number(name).done(),
+		in(maps.spanPodSets).protocol(m.Protocol).number(uint32(id)).done(),
 		build(spans, addr).number(name).port(m.First).number(name).port(m.Last).done(),
 	}
 }
@@ -216,10 +217,10 @@ func match(first set, addr netip.Addr, m ports.Span, form Form, id PodSet) []Ele
 func (e Element) Shared() bool { return e.set == spans }
 
 // AsListener takes apart an Element that Listener made.
-func (e Element) AsListener() (netip.Addr, ports.Span, bool) { return e.asMatch(listenerPorts) }
+func (e Element) AsListener() (netip.Addr, ports.Span, bool) { return e.asMatch(listeners) }
 
 // AsIdentity takes apart an Element that Identity made.
-func (e Element) AsIdentity() (netip.Addr, ports.Span, bool) { return e.asMatch(identityPorts) }
+func (e Element) AsIdentity() (netip.Addr, ports.Span, bool) { return e.asMatch(identities) }
 
 // AsPoolAddress takes apart an Element that PoolAddress made.
 func (e Element) AsPoolAddress() (netip.Addr, bool) {
@@ -229,28 +230,25 @@ func (e Element) AsPoolAddress() (netip.Addr, bool) {
 	return netip.AddrFromSlice([]byte(e.data))
 }
 
-func (e Element) asMatch(first set) (netip.Addr, ports.Span, bool) {
-	if e.set < first || e.set > first+spansMap {
-		return netip.Addr{}, ports.Span{}, false
-	}
+func (e Element) asMatch(maps portMaps) (netip.Addr, ports.Span, bool) {
 	data, size := []byte(e.data), choose(e.family, 4, 16)
-	if e.set == first+blocksMap {
-		addr, _ := netip.AddrFromSlice(data[4 : 4+size])
-		return addr, ports.Span{Protocol: dataplane.ProtocolOf(data[4+size]), Range: blockAround(binary.BigEndian.Uint16(data))}, true
+	var span ports.Span
+	switch e.set {
+	case maps.whole:
+		span.Protocol = ports.All
+	case maps.blocks:
+		span.Range, data = blockAround(binary.BigEndian.Uint16(data)), data[4:]
+	case maps.ports, maps.edges:
+		span.First, span.Last = binary.BigEndian.Uint16(data[size+4:]), binary.BigEndian.Uint16(data[size+4:])
+	case maps.spans:
+		name := binary.NativeEndian.Uint32(data[size+4:])
+		span.First, span.Last = uint16(name>>16), uint16(name)
+	default:
+		return netip.Addr{}, span, false
 	}
 	addr, _ := netip.AddrFromSlice(data[:size])
-	if e.set == first+wholeMap {
-		return addr, ports.Span{Protocol: ports.All, Range: ports.Range{First: 1, Last: 65535}}, true
-	}
-	m, after := ports.Span{Protocol: dataplane.ProtocolOf(data[size])}, data[size+4:]
-	switch e.set - first {
-	case portsMap, edgesMap:
-		m.First, m.Last = binary.BigEndian.Uint16(after), binary.BigEndian.Uint16(after)
-	case spansMap:
-		name := binary.NativeEndian.Uint32(after)
-		m.First, m.Last = uint16(name>>16), uint16(name)
-	}
-	return addr, m, true
+	span.Protocol = cmp.Or(span.Protocol, dataplane.ProtocolOf(data[size]))
+	return addr, span, true
 }
 
 type builder struct {

@@ -87,7 +87,7 @@ func (p *program) deliverError(q quote) *chain {
 	return p.chain("error-to"+q.name, func(c *chain) {
 		leaveIfInside(c, client)
 		c.rule(addresses.has(p.destination.addr), goTo(p.chain("error-in"+q.name, func(c *chain) {
-			c.rule(p.find("find-listener-quoted"+q.name, listenerPorts, q.source))
+			c.rule(p.find("find-listener-quoted"+q.name, listeners, q.source))
 			c.rule(podSetIsNot(Direct), clearPodSet, accept)
 			c.rule(serving.has(currentPodSet), goTo(p.chain("error-deliver"+q.name, func(c *chain) {
 				c.rule(jump(p.pickByClient("pick-by-quoted"+q.name, client, back)))
@@ -96,7 +96,7 @@ func (p *program) deliverError(q quote) *chain {
 			})))
 			c.rule(clearPodSet, accept)
 		})))
-		untrackIfDirect(c, p.find("find-identity-quoted-source"+q.name, identityPorts, q.source))
+		untrackIfDirect(c, p.find("find-identity-quoted-source"+q.name, identities, q.source))
 	})
 }
 
@@ -104,7 +104,7 @@ func (p *program) deliverError(q quote) *chain {
 func (p *program) untrackErrorForClient(q quote) *chain {
 	return p.chain("error-from"+q.name, func(c *chain) {
 		leaveIfInside(c, p.destination.addr)
-		untrackIfDirect(c, p.find("find-identity-quoted"+q.name, identityPorts, q.destination))
+		untrackIfDirect(c, p.find("find-identity-quoted"+q.name, identities, q.destination))
 	})
 }
 
@@ -112,7 +112,7 @@ func (p *program) untrackErrorForClient(q quote) *chain {
 func (p *program) sendError(q quote) *chain {
 	return p.chain("error-out"+q.name, func(c *chain) {
 		leaveIfInside(c, p.destination.addr)
-		c.rule(p.find("find-identity-quoted"+q.name, identityPorts, q.destination))
+		c.rule(p.find("find-identity-quoted"+q.name, identities, q.destination))
 		c.rule(podSetIsNot(Direct), clearPodSet, accept)
 		p.toOutside(c, "to-outside-port-quoted"+q.name, q.destination)
 		c.rule(p.source.addr.becomes(q.destination.addr), clearPodSet, accept)

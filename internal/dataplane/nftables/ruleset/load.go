@@ -25,7 +25,7 @@ func (k *Kernel) replaceRules(b *batch, p *program) error {
 	b.add(unix.NFT_MSG_DELRULE, 0, inTable())
 	for _, name := range sets {
 		anonymous := strings.HasPrefix(name, "__") // It goes with its rule.
-		if !anonymous && !slices.ContainsFunc(layouts[:], func(l layout) bool { return l.name == name }) {
+		if !anonymous && !slices.ContainsFunc(layouts, func(l layout) bool { return l.name == name }) {
 			b.add(unix.NFT_MSG_DELSET, 0, appendName(inTable(), unix.NFTA_SET_NAME, name))
 		}
 	}

@@ -70,7 +70,7 @@ func (p *program) natIn() *chain {
 		c.rule(leaveIfRestored)
 		c.rule(p.isProbe(), p.toThisHost())
 		p.admit(c, "nat", func(c *chain) {
-			c.rule(p.find("find-listener", listenerPorts, p.destination))
+			c.rule(p.find("find-listener", listeners, p.destination))
 			c.rule(p.useInsidePodSet("inside-group", service, client))
 		})
 		c.rule(podSetIs(affinityMask), serving.has(currentPodSet), goTo(p.chain("nat-by-client", func(c *chain) {
@@ -125,7 +125,7 @@ func (p *program) natOut() *chain {
 	fromService := p.translate(expr.NATTypeSourceNAT, flow.addr)
 	return p.chain("nat-out", func(c *chain) {
 		c.rule(leaveIfRestored)
-		c.rule(p.find("find-listener-inbound", listenerPorts, flow))
+		c.rule(p.find("find-listener-inbound", listeners, flow))
 		c.rule(noPodSet, accept)
 		// Between two nodes each direction is a flow of its own: see directTo.
 		c.rule(count(natLeft), podSetIs(Sliced), p.ifOwnSlice("nat-out-slice", flow.addr, p.source, clearPodSet, fromService))
@@ -140,7 +140,7 @@ func (p *program) natOut() *chain {
 			c.rule(clearPodSet, masquerade)
 		})))
 		// A direct Service that has this port of the pod would take the replies for its own.
-		c.rule(stateless.has(pod), inside.lacks(client), p.find("find-identity-destination", identityPorts, p.destination))
+		c.rule(stateless.has(pod), inside.lacks(client), p.find("find-identity-destination", identities, p.destination))
 		c.rule(stateless.has(pod), inside.lacks(client), podSetIs(Direct), clearPodSet, masquerade)
 		c.rule(clearPodSet)
 	})
@@ -151,7 +151,7 @@ func (p *program) natIdentity() *chain {
 	return p.chain("nat-identity", func(c *chain) {
 		c.rule(leaveIfRestored)
 		leaveIfInside(c, p.destination.addr)
-		c.rule(p.find("find-identity-source", identityPorts, p.source))
+		c.rule(p.find("find-identity-source", identities, p.source))
 		c.rule(noPodSet, accept)
 		p.rememberPeer(c)
 		p.toOutside(c, "to-outside-port", p.source)
@@ -168,7 +168,7 @@ func (p *program) refresh(way string, fromClient, fromPod uint32) *chain {
 	return p.chain("refresh-"+way, func(c *chain) {
 		service.byPort(c, refreshed.has(recent(client, service)...), accept)
 		c.rule(leaveIfRestored)
-		c.rule(p.find("find-listener-"+way, listenerPorts, service))
+		c.rule(p.find("find-listener-"+way, listeners, service))
 		c.rule(podSetIsNot(affinityMask), clearPodSet, accept)
 		service.byPort(c, refreshed.note(recentFor, recent(client, service)...))
 		c.rule(p.useInsidePodSet("inside-group-"+way, service.addr, client))

@@ -74,7 +74,7 @@ func (k *Kernel) checkShapes(f family) error {
 	var clash error
 	err := k.raw.Dump(message(unix.NFT_MSG_GETSET), request(f.table().Family, TableName), func(reply []byte) {
 		name := nameIn(reply, unix.NFTA_SET_NAME)
-		i := slices.IndexFunc(layouts[:], func(l layout) bool { return l.name == name })
+		i := slices.IndexFunc(layouts, func(l layout) bool { return l.name == name })
 		if i < 0 {
 			return
 		}

@@ -128,17 +128,17 @@ func (p *program) hook(name string, kind nftables.ChainType, hook *nftables.Chai
 }
 
 // find looks a side up in the listeners or the identities, and sets the pod set, or 0.
-func (p *program) find(name string, first set, s side) clause {
+func (p *program) find(name string, maps portMaps, s side) clause {
 	return jump(p.chain(name, func(c *chain) {
-		s.byPort(c, currentPodSet.becomes((first+portsMap).at(s.addr, s.protocol, s.port)), back)
-		s.byPort(c, currentPodSet.becomes((first+spansMap).at(s.addr, s.protocol)), spans.has(currentPodSet, s.port),
-			currentPodSet.becomes((first+spanPodSetsMap).at(s.addr, s.protocol)), back)
-		rest := func(c *chain) { c.rule(currentPodSet.becomes((first + wholeMap).at(s.addr)), back).rule(clearPodSet) }
-		c.rule((first+hasBlocksSet).has(s.addr, s.protocol), goTo(p.chain(name+"-block", func(c *chain) {
+		s.byPort(c, currentPodSet.becomes(maps.ports.at(s.addr, s.protocol, s.port)), back)
+		s.byPort(c, currentPodSet.becomes(maps.spans.at(s.addr, s.protocol)), spans.has(currentPodSet, s.port),
+			currentPodSet.becomes(maps.spanPodSets.at(s.addr, s.protocol)), back)
+		rest := func(c *chain) { c.rule(currentPodSet.becomes(maps.whole.at(s.addr)), back).rule(clearPodSet) }
+		c.rule(maps.hasBlocks.has(s.addr, s.protocol), goTo(p.chain(name+"-block", func(c *chain) {
 			for middle := range s.port.middles {
-				s.byPort(c, currentPodSet.becomes((first+blocksMap).at(middle, s.addr, s.protocol)), back)
+				s.byPort(c, currentPodSet.becomes(maps.blocks.at(middle, s.addr, s.protocol)), back)
 			}
-			s.byPort(c, currentPodSet.becomes((first+edgesMap).at(s.addr, s.protocol, s.port)), back)
+			s.byPort(c, currentPodSet.becomes(maps.edges.at(s.addr, s.protocol, s.port)), back)
 			rest(c)
 		})))
 		rest(c)

@@ -7,59 +7,6 @@ import (
 // set identifies one of the sets and maps.
 type set uint8
 
-const (
-	addresses set = iota
-	poolAddresses
-	virtual
-	stateless
-	listenerPorts
-	listenerBlocks
-	listenerEdges
-	listenerWhole
-	listenerSpans
-	listenerSpanPodSets
-	listenerHasBlocks
-	proxied
-	probes
-	restricted
-	sources
-	hasInsidePodSet
-	insidePodSets
-	members
-	near
-	spread
-	buckets
-	serving
-	defaults
-	clients
-	shifting
-	targets
-	podTargets
-	identified
-	identityPorts
-	identityBlocks
-	identityEdges
-	identityWhole
-	identitySpans
-	identitySpanPodSets
-	identityHasBlocks
-	spans
-	recentIn
-	recentShifted
-	recentOut
-	recentPodSets
-	refreshed
-	sourcePorts
-	rangeSourcePorts
-	sourceAddresses
-	ownSlices
-	localPods
-	inside
-	self
-	restored
-	setCount
-)
-
 // column is one part of a key, or a value.
 type column uint8
 
@@ -78,64 +25,62 @@ const (
 // set while the old one serves.
 type layout struct {
 	name     string
-	key      []column
+	key      key
 	value    column
 	interval bool
 	// learned, for one that packets fill, is the most entries that it takes.
 	learned uint32
 }
 
-var layouts = [setCount]layout{
-	addresses:           {name: "addresses", key: []column{address}},
-	poolAddresses:       {name: "pool-addresses", key: []column{address}},
-	virtual:             {name: "virtual-addresses", key: []column{address}},
-	stateless:           {name: "stateless", key: []column{address}},
-	listenerPorts:       {name: "listener-ports", key: []column{address, protocol, port}, value: podSet},
-	listenerBlocks:      {name: "listener-blocks", key: []column{port, address, protocol}, value: podSet},
-	listenerEdges:       {name: "listener-edges", key: []column{address, protocol, port}, value: podSet},
-	listenerHasBlocks:   {name: "listener-has-blocks", key: []column{address, protocol}},
-	listenerWhole:       {name: "listener-whole", key: []column{address}, value: podSet},
-	listenerSpans:       {name: "listener-spans", key: []column{address, protocol}, value: span},
-	listenerSpanPodSets: {name: "listener-span-groups", key: []column{address, protocol}, value: podSet},
-	proxied:             {name: "proxied", key: []column{address, protocol, port}},
-	probes:              {name: "probes", key: []column{address, port, address}, interval: true},
-	restricted:          {name: "source-lists", key: []column{address, podSet}, value: sourceList},
-	sources:             {name: "source-blocks", key: []column{sourceList, address, address}},
-	hasInsidePodSet:     {name: "has-inside-group", key: []column{address, podSet}},
-	insidePodSets:       {name: "inside-groups", key: []column{address, podSet}, value: podSet},
-	members:             {name: "members", key: []column{podSet, address}},
-	near:                {name: "near", key: []column{podSet, address}},
-	spread:              {name: "spread", key: []column{podSet}},
-	buckets:             {name: "bucket-owners", key: []column{podSet, address}, value: address},
-	serving:             {name: "serving", key: []column{podSet}},
-	defaults:            {name: "defaults", key: []column{podSet}, value: address},
-	clients:             {name: "clients", key: []column{podSet, address}, value: address, learned: maxClients},
-	shifting:            {name: "shifting", key: []column{podSet, protocol}},
-	targets:             {name: "targets", key: []column{podSet, protocol, port}, value: port},
-	podTargets:          {name: "pod-targets", key: []column{podSet, address, protocol, port}, value: port},
-	identified:          {name: "identified", key: []column{address}},
-	identityPorts:       {name: "identity-ports", key: []column{address, protocol, port}, value: podSet},
-	identityBlocks:      {name: "identity-blocks", key: []column{port, address, protocol}, value: podSet},
-	identityEdges:       {name: "identity-edges", key: []column{address, protocol, port}, value: podSet},
-	identityHasBlocks:   {name: "identity-has-blocks", key: []column{address, protocol}},
-	identityWhole:       {name: "identity-whole", key: []column{address}, value: podSet},
-	identitySpans:       {name: "identity-spans", key: []column{address, protocol}, value: span},
-	identitySpanPodSets: {name: "identity-span-groups", key: []column{address, protocol}, value: podSet},
-	spans:               {name: "spans", key: []column{span, port}, interval: true},
-	recentIn:            {name: "recent-clients", key: []column{address, address, protocol, port}, learned: maxRecent},
-	recentShifted:       {name: "recent-shifted-clients", key: []column{address, address, protocol, port}, learned: maxRecent},
-	recentOut:           {name: "recent-peers", key: []column{address, address, protocol, port}, learned: maxRecent},
-	recentPodSets:       {name: "recent-groups", key: []column{protocol, port, address}, value: podSet, learned: maxRecent},
-	refreshed:           {name: "recent-refreshed", key: []column{address, address, protocol, port}, learned: maxRecent},
-	sourcePorts:         {name: "source-ports", key: []column{address, protocol, port}, value: port},
-	rangeSourcePorts:    {name: "range-source-ports", key: []column{podSet, protocol, port}, value: port},
-	sourceAddresses:     {name: "source-addresses", key: []column{address, podSet}, value: address},
-	ownSlices:           {name: "slice-blocks", key: []column{address, address, port, port}},
-	localPods:           {name: "local-pods", key: []column{address}},
-	inside:              {name: "inside", key: []column{address}, interval: true},
-	self:                {name: "node-address", key: []column{protocol}, value: address},
-	restored:            {name: "restored", key: []column{etherType, etherType}},
+type key []column
+
+// layouts is indexed by set.
+var layouts []layout
+
+func define(l layout) set {
+	layouts = append(layouts, l)
+	return set(len(layouts) - 1)
 }
+
+var (
+	addresses        = define(layout{name: "addresses", key: key{address}})
+	poolAddresses    = define(layout{name: "pool-addresses", key: key{address}})
+	virtual          = define(layout{name: "virtual-addresses", key: key{address}})
+	stateless        = define(layout{name: "stateless", key: key{address}})
+	listeners        = definePortMaps("listener")
+	proxied          = define(layout{name: "proxied", key: key{address, protocol, port}})
+	probes           = define(layout{name: "probes", key: key{address, port, address}, interval: true})
+	restricted       = define(layout{name: "source-lists", key: key{address, podSet}, value: sourceList})
+	sources          = define(layout{name: "source-blocks", key: key{sourceList, address, address}})
+	hasInsidePodSet  = define(layout{name: "has-inside-group", key: key{address, podSet}})
+	insidePodSets    = define(layout{name: "inside-groups", key: key{address, podSet}, value: podSet})
+	members          = define(layout{name: "members", key: key{podSet, address}})
+	near             = define(layout{name: "near", key: key{podSet, address}})
+	spread           = define(layout{name: "spread", key: key{podSet}})
+	buckets          = define(layout{name: "bucket-owners", key: key{podSet, address}, value: address})
+	serving          = define(layout{name: "serving", key: key{podSet}})
+	defaults         = define(layout{name: "defaults", key: key{podSet}, value: address})
+	clients          = define(layout{name: "clients", key: key{podSet, address}, value: address, learned: maxClients})
+	shifting         = define(layout{name: "shifting", key: key{podSet, protocol}})
+	targets          = define(layout{name: "targets", key: key{podSet, protocol, port}, value: port})
+	podTargets       = define(layout{name: "pod-targets", key: key{podSet, address, protocol, port}, value: port})
+	identified       = define(layout{name: "identified", key: key{address}})
+	identities       = definePortMaps("identity")
+	spans            = define(layout{name: "spans", key: key{span, port}, interval: true})
+	recentIn         = define(layout{name: "recent-clients", key: key{address, address, protocol, port}, learned: maxRecent})
+	recentShifted    = define(layout{name: "recent-shifted-clients", key: key{address, address, protocol, port}, learned: maxRecent})
+	recentOut        = define(layout{name: "recent-peers", key: key{address, address, protocol, port}, learned: maxRecent})
+	recentPodSets    = define(layout{name: "recent-groups", key: key{protocol, port, address}, value: podSet, learned: maxRecent})
+	refreshed        = define(layout{name: "recent-refreshed", key: key{address, address, protocol, port}, learned: maxRecent})
+	sourcePorts      = define(layout{name: "source-ports", key: key{address, protocol, port}, value: port})
+	rangeSourcePorts = define(layout{name: "range-source-ports", key: key{podSet, protocol, port}, value: port})
+	sourceAddresses  = define(layout{name: "source-addresses", key: key{address, podSet}, value: address})
+	ownSlices        = define(layout{name: "slice-blocks", key: key{address, address, port, port}})
+	localPods        = define(layout{name: "local-pods", key: key{address}})
+	inside           = define(layout{name: "inside", key: key{address}, interval: true})
+	self             = define(layout{name: "node-address", key: key{protocol}, value: address})
+	restored         = define(layout{name: "restored", key: key{etherType, etherType}})
+)
 
 const (
 	// maxClients bounds the client memory of one family. Clients beyond it are served by the hash alone.
@@ -144,16 +89,20 @@ const (
 	maxRecent = 1 << 16
 )
 
-// The maps of the listeners, and those of the identities, follow each other in this order.
-const (
-	portsMap set = iota
-	blocksMap
-	edgesMap
-	wholeMap
-	spansMap
-	spanPodSetsMap
-	hasBlocksSet
-)
+// portMaps lead from an address and a port to a pod set. See Form.
+type portMaps struct{ ports, spans, spanPodSets, hasBlocks, blocks, edges, whole set }
+
+func definePortMaps(name string) portMaps {
+	return portMaps{
+		ports:       define(layout{name: name + "-ports", key: key{address, protocol, port}, value: podSet}),
+		spans:       define(layout{name: name + "-spans", key: key{address, protocol}, value: span}),
+		spanPodSets: define(layout{name: name + "-span-groups", key: key{address, protocol}, value: podSet}),
+		hasBlocks:   define(layout{name: name + "-has-blocks", key: key{address, protocol}}),
+		blocks:      define(layout{name: name + "-blocks", key: key{port, address, protocol}, value: podSet}),
+		edges:       define(layout{name: name + "-edges", key: key{address, protocol, port}, value: podSet}),
+		whole:       define(layout{name: name + "-whole", key: key{address}, value: podSet}),
+	}
+}
 
 // family is an IP family or ARP, and with it one table.
 type family uint8
@@ -170,7 +119,7 @@ func (f family) sets() (all []set) {
 	if f == arp {
 		return []set{virtual, restored}
 	}
-	for s := range setCount {
+	for s := range set(len(layouts)) {
 		all = append(all, s)
 	}
 	return all
