@@ -4,7 +4,7 @@
 // Administrators write IPAddressPool, L2Advertisement, BGPAdvertisement, BGPPeer,
 // BFDProfile and Community, which have MetalLB's field names and meanings.
 // The controller writes LoadBalancer and AddressProbe, and each node writes its own Speaker.
-// All of them live in the controller's namespace.
+// The commands ask nodes through Traces. All of them live in the controller's namespace.
 //
 // +kubebuilder:object:generate=true
 // +groupName=lb-controller.dev
@@ -31,6 +31,7 @@ func AddToScheme(scheme *runtime.Scheme) error {
 		&LoadBalancer{}, &LoadBalancerList{},
 		&Speaker{}, &SpeakerList{},
 		&AddressProbe{}, &AddressProbeList{},
+		&Trace{}, &TraceList{},
 	)
 	metav1.AddToGroupVersion(scheme, GroupVersion)
 	return nil

@@ -7,7 +7,7 @@
 // +kubebuilder:rbac:groups=discovery.k8s.io,resources=endpointslices,verbs=list;watch
 // +kubebuilder:rbac:namespace=own,groups=lb-controller.dev,resources=loadbalancers,verbs=get;list;watch
 //
-// What is inside the cluster. Services are read only where there is no ServiceCIDR API:
+// What is inside the cluster. Services are listed only where there is no ServiceCIDR API, but for default/kubernetes:
 // +kubebuilder:rbac:groups="",resources=services,verbs=list;watch
 // +kubebuilder:rbac:groups=crd.projectcalico.org;projectcalico.org,resources=ippools;blockaffinities,verbs=list;watch
 // +kubebuilder:rbac:groups=cilium.io,resources=ciliumnodes,verbs=list;watch
@@ -20,4 +20,6 @@
 // +kubebuilder:rbac:namespace=own,groups=coordination.k8s.io,resources=leases,verbs=get;create;update
 // +kubebuilder:rbac:namespace=own,groups=lb-controller.dev,resources=addressprobes,verbs=list;watch
 // +kubebuilder:rbac:namespace=own,groups=lb-controller.dev,resources=addressprobes/status,verbs=update
+// +kubebuilder:rbac:namespace=own,groups=lb-controller.dev,resources=traces,verbs=list;watch;delete
+// +kubebuilder:rbac:namespace=own,groups=lb-controller.dev,resources=traces/status,verbs=update
 package speaker

@@ -76,6 +76,7 @@ rules:
   - lb-controller.dev
   resources:
   - addressprobes/status
+  - traces/status
   verbs:
   - update
 - apiGroups:
@@ -95,4 +96,12 @@ rules:
   - get
   - list
   - update
+  - watch
+- apiGroups:
+  - lb-controller.dev
+  resources:
+  - traces
+  verbs:
+  - delete
+  - list
   - watch
