@@ -104,6 +104,7 @@ const (
 	bpfFlowFlagsFLOW_INSIDE        bpfFlowFlags = 64
 	bpfFlowFlagsFLOW_AFFINITY      bpfFlowFlags = 128
 	bpfFlowFlagsFLOW_INTRODUCE     bpfFlowFlags = 256
+	bpfFlowFlagsFLOW_WRAPPED       bpfFlowFlags = 512
 )
 
 type bpfFlowKey struct {
@@ -179,6 +180,134 @@ type bpfNode struct {
 	Link   uint32
 	Self   uint8
 	_      [3]byte
+}
+
+type bpfPacket struct {
+	_  structs.HostLayout
+	Is struct {
+		_           structs.HostLayout
+		Inbound     bool
+		AtEgress    bool
+		Turned      bool
+		Steered     bool
+		Wrapped     bool
+		FromInside  bool
+		Found       bool
+		Established bool
+		Opened      bool
+		Denied      bool
+		Error       bool
+		Connection  bool
+		Begins      bool
+		Refusal     bool
+		TcpFlags    uint8
+		Wrapping    uint8
+	}
+	Service      uint64
+	Now          uint64
+	Settings     bpfSettings
+	Ipv6         bool
+	IcmpType     uint8
+	AddressFlags bpfAddressFlags
+	_            [1]byte
+	Zero         uint32
+	Index        uint32
+	HeaderLength uint32
+	ReportedMtu  uint32
+	_            [4]byte
+	Ip           struct {
+		_     structs.HostLayout
+		Tuple struct {
+			_               structs.HostLayout
+			Source          [16]uint8
+			Destination     [16]uint8
+			SourcePort      uint16
+			DestinationPort uint16
+			_               [4]byte
+		}
+		Start         uint32
+		Transport     uint32
+		Length        uint32
+		FragmentId    uint32
+		Protocol      uint8
+		HopLimit      uint8
+		TrafficClass  uint8
+		Fragment      bool
+		LaterFragment bool
+		MayFragment   bool
+		_             [2]byte
+	}
+	Quoted struct {
+		_     structs.HostLayout
+		Tuple struct {
+			_               structs.HostLayout
+			Source          [16]uint8
+			Destination     [16]uint8
+			SourcePort      uint16
+			DestinationPort uint16
+			_               [4]byte
+		}
+		Start         uint32
+		Transport     uint32
+		Length        uint32
+		FragmentId    uint32
+		Protocol      uint8
+		HopLimit      uint8
+		TrafficClass  uint8
+		Fragment      bool
+		LaterFragment bool
+		MayFragment   bool
+		_             [2]byte
+	}
+	Tuple struct {
+		_               structs.HostLayout
+		Source          [16]uint8
+		Destination     [16]uint8
+		SourcePort      uint16
+		DestinationPort uint16
+		_               [4]byte
+	}
+	Translated struct {
+		_               structs.HostLayout
+		Source          [16]uint8
+		Destination     [16]uint8
+		SourcePort      uint16
+		DestinationPort uint16
+		_               [4]byte
+	}
+	TranslatedQuote struct {
+		_               structs.HostLayout
+		Source          [16]uint8
+		Destination     [16]uint8
+		SourcePort      uint16
+		DestinationPort uint16
+		_               [4]byte
+	}
+	Key       bpfFlowKey
+	Flow      bpfFlow
+	Other     bpfFlow
+	Listener  bpfListener
+	Set       bpfPodSet
+	PodKey    bpfPodKey
+	Pod       bpfPod
+	_         [4]byte
+	LocalPod  bpfLocalPod
+	ClientKey bpfClientKey
+	SparePort uint32
+	Link      uint32
+	Mtu       uint32
+	NextHop   struct {
+		_        structs.HostLayout
+		NhFamily uint32
+		Ipv4Nh   uint32
+		_        [12]byte
+	}
+	Node       [16]uint8
+	OwnAddress [16]uint8
+	Tmp        struct {
+		_     structs.HostLayout
+		Bytes [176]uint8
+	}
 }
 
 type bpfPath struct {
@@ -337,6 +466,7 @@ const (
 	bpfMapPods          = "pods"
 	bpfMapRecentClients = "recent_clients"
 	bpfMapRecentFlows   = "recent_flows"
+	bpfMapScratch       = "scratch"
 	bpfMapSettings      = "settings"
 	bpfMapSources       = "sources"
 	bpfMapStrays        = "strays"
@@ -415,6 +545,7 @@ type bpfMapSpecs struct {
 	Pods          *ebpf.MapSpec `ebpf:"pods"`
 	RecentClients *ebpf.MapSpec `ebpf:"recent_clients"`
 	RecentFlows   *ebpf.MapSpec `ebpf:"recent_flows"`
+	Scratch       *ebpf.MapSpec `ebpf:"scratch"`
 	Settings      *ebpf.MapSpec `ebpf:"settings"`
 	Sources       *ebpf.MapSpec `ebpf:"sources"`
 	Strays        *ebpf.MapSpec `ebpf:"strays"`
@@ -467,6 +598,7 @@ type bpfMaps struct {
 	Pods          *ebpf.Map `ebpf:"pods"`
 	RecentClients *ebpf.Map `ebpf:"recent_clients"`
 	RecentFlows   *ebpf.Map `ebpf:"recent_flows"`
+	Scratch       *ebpf.Map `ebpf:"scratch"`
 	Settings      *ebpf.Map `ebpf:"settings"`
 	Sources       *ebpf.Map `ebpf:"sources"`
 	Strays        *ebpf.Map `ebpf:"strays"`
@@ -495,6 +627,7 @@ func (m *bpfMaps) Close() error {
 		m.Pods,
 		m.RecentClients,
 		m.RecentFlows,
+		m.Scratch,
 		m.Settings,
 		m.Sources,
 		m.Strays,

@@ -24,6 +24,7 @@ enum flow_flags : __u16 {
 	FLOW_INSIDE = 64,     // the client is a pod, which the server sees by a stand-in address
 	FLOW_AFFINITY = 128,  // its client is remembered
 	FLOW_INTRODUCE = 256, // it leaves by the announcer until it is answered
+	FLOW_WRAPPED = 512,   // it began by the tunnel
 };
 
 struct flow {
@@ -45,7 +46,7 @@ SPARSE_MAP(flows, HASH, struct flow_key, struct flow, 262144);
 
 // All other flows, and established ones that found no room. They need no sweeping. An entry counts for nothing
 // if flows has its key, or once it has been silent for RECENT_TIMEOUT (BY_POD_TIMEOUT if the pod began it).
-// Only steered and foreign connections stay until they are evicted.
+// Only connections that are not FLOW_LOCAL stay until they are evicted.
 MAP(recent_flows, LRU_HASH, struct flow_key, struct flow, 65536, 0);
 
 #define RECENT_TIMEOUT (30 * SECOND)
@@ -90,7 +91,7 @@ struct traffic_key {
 // Bytes are counted from the IP header on.
 struct traffic {
 	__u64 packets_in, bytes_in, packets_out, bytes_out;
-	__u64 connections; // flows that clients began; in a steered row, each SYN or INIT
+	__u64 connections; // each SYN or INIT, and other flows that clients began with a pod here
 	__u64 refusals;    // resets and "unreachable" errors, which are among packets_out
 };
 SPARSE_MAP(traffic, HASH, struct traffic_key, struct traffic, 65536);

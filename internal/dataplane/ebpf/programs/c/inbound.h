@@ -1,0 +1,290 @@
+// A packet for a Service's address: to a pod here, or on to the pod's node.
+#pragma once
+
+#include "flows.h"
+#include "send.h"
+
+#define CLASH_TRIES 8
+#define SIMULTANEOUS_OPEN (10 * SECOND)
+
+// How a packet came by its pod.
+enum choice { NO_POD, BY_FLOW, BY_CLIENT, BY_HASH, BY_LOCAL_HASH };
+
+// The server sees a client that is a pod by a reserved address (RFC 7600, RFC 9780). So its answer
+// heads for an uplink, where we translate it, and not over the pod network.
+INLINE void stand_in(struct packet *p, __u8 *address)
+{
+	if (p->ipv6) {
+		HALF(address, 0) = bpf_cpu_to_be64(0x0100000000000001);
+		HALF(address, 1) = bpf_cpu_to_be64(1);
+	} else {
+		map_ipv4(address, bpf_htonl(0xc0000008));
+	}
+}
+
+INLINE bool is_local(struct packet *p)
+{
+	return p->is.found && p->flow.kind == FLOW_LOCAL;
+}
+
+// starts_afresh is true of a SYN, unless that has crossed the pod's own.
+INLINE bool starts_afresh(struct packet *p)
+{
+	if (!p->is.begins)
+		return false;
+	return !p->is.found || !(p->flow.flags & FLOW_BY_POD) || is_closed(&p->flow) || older_than(p, p->flow.born, SIMULTANEOUS_OPEN);
+}
+
+OUTLINE enum choice choose_pod(struct packet *p)
+{
+	if (!starts_afresh(p)) {
+		if (!p->is.steered && !(p->is.found && p->flow.flags & FLOW_WITNESSED)) {
+			__u8 *notice = bpf_map_lookup_elem(&flow_notices, &p->key);
+			if (notice && take_pod(p, notice, 0))
+				return BY_FLOW;
+		}
+		if (p->is.found && p->flow.kind != FLOW_WAITING && take_pod(p, p->flow.twin.local, 0))
+			return BY_FLOW;
+	}
+	if (p->set.affinity && recall_client(p))
+		return BY_CLIENT;
+	p->set.outside = p->is.from_inside ? p->set.inside : p->set.outside;
+	if (take_from_table(p, &p->set.outside))
+		return BY_HASH;
+	return p->is.steered && take_from_table(p, &p->set.local) ? BY_LOCAL_HASH : NO_POD;
+}
+
+// is_same_flow says whether the local flow that was found leads to the pod that was taken. A connection keeps its pod's port.
+INLINE bool is_same_flow(struct packet *p)
+{
+	if (!is_local(p) || !same_address(p->flow.twin.local, p->pod_key.pod) || (p->is.begins && is_closed(&p->flow)))
+		return false;
+	return p->flow.twin.local_port == pod_port(p) || p->flow.flags & FLOW_BY_POD || (p->is.connection && !p->is.begins);
+}
+
+// must_wait keeps a connection that another node may have from being reset, while that node's notice may be on its way.
+OUTLINE bool must_wait(struct packet *p)
+{
+	if (!p->is.connection || p->is.begins || !p->settings.patience)
+		return false;
+	if (p->is.found && p->flow.kind == FLOW_WAITING)
+		return !older_than(p, p->flow.born, p->settings.patience);
+	begin_flow(p, FLOW_WAITING, 0);
+	store_recent(p);
+	return true;
+}
+
+INLINE enum flow_flags origin_flags(struct packet *p)
+{
+	return (p->is.begins ? FLOW_WITNESSED : 0) | (p->is.from_inside ? FLOW_INSIDE : 0) | (p->is.wrapped ? FLOW_WRAPPED : 0);
+}
+
+OUTLINE bool is_pod_side_free(struct packet *p)
+{
+	struct flow *holder = &p->other;
+
+	return peek(p, &p->flow.twin) == TIER_NONE || holder->kind != FLOW_LOCAL || is_closed(holder) || same_key(&holder->twin, &p->key);
+}
+
+// Two listeners may lead to one port of a pod. A client that uses both from one port gets another for the second.
+INLINE bool find_client_port(struct packet *p)
+{
+#pragma unroll
+	for (int i = 0; i < CLASH_TRIES; i++) {
+		if (is_pod_side_free(p))
+			return true;
+		if (!has_ports(p->key.protocol))
+			return false;
+		p->flow.twin.remote_port = 1024 + bpf_get_prandom_u32() % (65536 - 1024);
+	}
+	return false;
+}
+
+INLINE bool is_remembered(struct packet *p)
+{
+	return p->set.affinity && !is_probe(p) && !p->is.denied && (p->is.begins || !p->is.connection);
+}
+
+INLINE int open_local(struct __sk_buff *skb, struct packet *p, enum choice choice)
+{
+	struct flow_key *twin = &p->flow.twin;
+
+	begin_flow(p, FLOW_LOCAL, origin_flags(p));
+	copy_address(twin->local, p->pod_key.pod);
+	twin->local_port = pod_port(p);
+	if (p->is.from_inside)
+		stand_in(p, twin->remote);
+	if (!find_client_port(p))
+		return drop(p, DROP_PORT_CLASH);
+	if (is_remembered(p)) {
+		p->flow.flags |= FLOW_AFFINITY;
+		remember_client(p);
+	}
+	p->flow.link = entry_link(skb, p, twin->remote, twin->local);
+	if (store_pair(p, false))
+		return drop(p, DROP_KERNEL);
+	if (choice == BY_LOCAL_HASH)
+		report_stray(p, &p->key, twin->local);
+	p->is.opened = true;
+	return GO_ON;
+}
+
+INLINE int open_steered(struct packet *p, enum choice choice)
+{
+	if (p->is.found && p->flow.kind == FLOW_STEERED && choice == BY_FLOW && same_address(p->flow.twin.local, p->pod_key.pod) &&
+	    same_address(p->flow.twin.remote, p->pod.node)) {
+		confirm(p);
+		return GO_ON;
+	}
+	begin_flow(p, FLOW_STEERED, origin_flags(p));
+	copy_address(p->flow.twin.local, p->pod_key.pod);
+	copy_address(p->flow.twin.remote, p->pod.node);
+	if (p->is.error || p->is.denied)
+		return GO_ON;
+	if (choice != BY_FLOW && is_remembered(p))
+		remember_client(p);
+	store_recent(p);
+	return GO_ON;
+}
+
+INLINE int keep_local(struct __sk_buff *skb, struct packet *p)
+{
+	p->flow.link = entry_link(skb, p, p->flow.twin.remote, p->flow.twin.local);
+	if (p->is.error) {
+		// It may come from a router, and has not been checked against the source ranges.
+		if (!(p->flow.flags & FLOW_INSIDE))
+			p->flow.link = entry_link(skb, p, p->ip.tuple.source, p->flow.twin.local);
+		return GO_ON;
+	}
+	confirm(p);
+	return GO_ON;
+}
+
+INLINE bool has_egress(struct packet *p)
+{
+	struct local_pod *pod = bpf_map_lookup_elem(&local_pods, p->flow.twin.local);
+
+	return pod && same_address(pod->egress_address, p->key.local);
+}
+
+// An answer to egress goes by its port alone, to the node that has the flow.
+INLINE int steer_answer(struct packet *p)
+{
+	if (p->is.steered || !is_set(p->listener.node))
+		return PASS;
+	begin_flow(p, FLOW_STEERED, 0);
+	CLEAR(p->flow.twin.local);
+	copy_address(p->flow.twin.remote, p->listener.node);
+	return GO_ON;
+}
+
+// decide makes p->flow right for a packet whose entry is missing or from an earlier generation.
+OUTLINE int decide(struct __sk_buff *skb, struct packet *p)
+{
+	if (is_local(p) && p->flow.flags & FLOW_EGRESS) {
+		if (has_egress(p))
+			return keep_local(skb, p);
+		forget(p);
+	}
+	if (!find_listener(p, &p->key)) {
+		forget(p);
+		return PASS;
+	}
+	if (p->listener.flags & LISTENER_EGRESS)
+		return steer_answer(p);
+
+	// Only the pod's node knows whether a packet answers the pod. The flow stays, or the pod would open it anew.
+	p->is.denied = !p->is.error && !is_admitted(p);
+	if (p->is.denied && !(p->set.flags & POD_SET_EGRESS))
+		return drop(p, DROP_SOURCE_RANGE);
+
+	enum choice choice = choose_pod(p);
+	bool elsewhere = choice != NO_POD && !(p->pod.flags & POD_LOCAL);
+	if (choice != NO_POD && is_same_flow(p)) {
+		if (p->is.denied && (!(p->flow.flags & FLOW_BY_POD) || starts_afresh(p)))
+			return drop(p, DROP_SOURCE_RANGE);
+		p->flow.pod_set = p->listener.pod_set;
+		return keep_local(skb, p);
+	}
+	if (p->is.denied && !elsewhere)
+		return drop(p, DROP_SOURCE_RANGE);
+
+	// A connection whose pod was here is known to be over.
+	bool over = is_local(p);
+	if (over && !p->is.denied && !p->is.error)
+		forget(p);
+	if (elsewhere)
+		return open_steered(p, choice);
+	if (p->is.error)
+		return PASS;
+	if (!over && (choice == NO_POD || !(p->set.flags & POD_SET_SOLE)) && must_wait(p))
+		return drop(p, DROP_UNKNOWN_CONNECTION);
+	if (choice == NO_POD)
+		return p->is.steered ? drop(p, DROP_NO_ENDPOINT) : PASS;
+	return open_local(skb, p, choice);
+}
+
+INLINE void note_sender(struct __sk_buff *skb, struct packet *p)
+{
+	if (!p->is.steered && !p->is.turned && !bpf_skb_load_bytes(skb, ETH_ALEN, p->tmp.bytes, ETH_ALEN) &&
+	    bpf_map_lookup_elem(&node_macs, p->tmp.bytes))
+		p->is.steered = true;
+}
+
+INLINE int deliver(struct __sk_buff *skb, struct packet *p)
+{
+	count(skb, p);
+	if (translate(skb, p, true))
+		return drop(p, DROP_KERNEL);
+	if (p->flow.link && p->flow.link != skb->ifindex)
+		return turn(skb, p, p->flow.link, 0);
+	return PASS;
+}
+
+INLINE int inbound(struct __sk_buff *skb, struct packet *p)
+{
+	orient(p, true, SIDE_OUTER);
+	if (p->ip.later_fragment) {
+		if (!recall_fragment(p))
+			return PASS;
+		p->service = p->flow.service;
+		if (p->flow.kind != FLOW_LOCAL)
+			note_sender(skb, p);
+	} else {
+		// nftables answers ping.
+		if (p->ip.protocol == icmp_protocol(p) && is_echo(p, p->icmp_type))
+			return PASS;
+		find_flow(p);
+		bool settled = is_current(p) && !p->is.begins && !p->is.error;
+		if (!settled || p->flow.kind != FLOW_LOCAL) {
+			note_sender(skb, p);
+			if (!settled || p->flow.kind != FLOW_STEERED || p->is.steered) {
+				int verdict = decide(skb, p);
+				if (verdict != GO_ON)
+					return verdict;
+			}
+		}
+		if (p->flow.kind == FLOW_LOCAL && !p->is.opened && !p->is.error && !track(p))
+			return drop(p, DROP_PORT_CLASH);
+		if (p->ip.fragment)
+			remember_fragment(p);
+	}
+	return p->flow.kind == FLOW_LOCAL ? deliver(skb, p) : steer(skb, p);
+}
+
+// introduce notes, at the announcer, the pod to which the answers to a packet belong.
+INLINE void introduce(struct packet *p)
+{
+	__u8 *pod = p->own_address;
+
+	copy_address(pod, p->pod_key.pod);
+	if (p->is.error || p->ip.later_fragment || !find_pod_set(p, &p->key) || !claim(p, &p->key, pod) || !take_pod(p, pod, 0) ||
+	    p->pod.flags & POD_LOCAL)
+		return;
+	begin_flow(p, FLOW_STEERED, FLOW_BY_POD | FLOW_WITNESSED);
+	p->flow.generation--; // The answers have yet to be checked against the source ranges.
+	copy_address(p->flow.twin.local, pod);
+	copy_address(p->flow.twin.remote, p->pod.node);
+	store_recent(p);
+	adopt_client(p, pod);
+}

@@ -1,0 +1,40 @@
+package programs
+
+import (
+	"runtime"
+	"testing"
+	"time"
+
+	"github.com/cilium/ebpf"
+	"golang.org/x/sys/unix"
+
+	"github.com/lb-controller/lb-controller/internal/testenv"
+)
+
+func TestMain(m *testing.M) { testenv.Main(m) }
+
+// The verifier is stricter without CAP_PERFMON, which the speaker does not have.
+func TestLoadsWithTwoCapabilities(t *testing.T) {
+	testenv.Require(t)
+	spec, err := Spec()
+	if err != nil {
+		t.Fatal(err)
+	}
+	// The thread ends with the test, since it stays locked.
+	runtime.LockOSThread()
+	var capabilities [2]unix.CapUserData
+	for _, c := range []int{unix.CAP_BPF, unix.CAP_NET_ADMIN} {
+		capabilities[c/32].Effective |= 1 << (c % 32)
+		capabilities[c/32].Permitted |= 1 << (c % 32)
+	}
+	if err := unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &capabilities[0]); err != nil {
+		t.Fatal(err)
+	}
+	var objects Objects
+	started := time.Now()
+	if err := spec.LoadAndAssign(&objects, &ebpf.CollectionOptions{Programs: ebpf.ProgramOptions{LogLevel: ebpf.LogLevelStats}}); err != nil {
+		t.Fatalf("%-40v", err)
+	}
+	defer objects.Close()
+	t.Logf("loaded in %v\nin: %s\nout: %s", time.Since(started), objects.LbcIn.VerifierLog, objects.LbcOut.VerifierLog)
+}
