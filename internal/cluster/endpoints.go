@@ -9,13 +9,12 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
-
-	"github.com/lb-controller/lb-controller/internal/kube"
 )
 
-// SliceFilter leaves out the slices that no load balancer can use.
-var SliceFilter = kube.Filter{Labels: discoveryv1.LabelServiceName + ",!" + corev1.IsHeadlessService}
+// SliceSelector leaves out the slices that no load balancer can use.
+const SliceSelector = discoveryv1.LabelServiceName + ",!" + corev1.IsHeadlessService
 
 // Slice is what we need of an EndpointSlice. It is never changed once made.
 type Slice struct {
@@ -123,36 +122,43 @@ func SlimSlice(slice *discoveryv1.EndpointSlice) (*Slice, bool) {
 
 func intern(s string) string { return unique.Make(s).Value() }
 
+// Slices are one Service's, sorted by name.
+type Slices []*Slice
+
+// Serving reports whether some usable endpoint matches. Nil matches all.
+func (all Slices) Serving(matches func(Endpoint) bool) bool {
+	return slices.ContainsFunc(all, func(s *Slice) bool {
+		return slices.ContainsFunc(s.Endpoints, func(e Endpoint) bool { return e.Usable() && (matches == nil || matches(e)) })
+	})
+}
+
 // Endpoints indexes slices by their Service. The zero value is empty.
 type Endpoints struct {
-	byName    map[kube.Key]*Slice
-	byService map[kube.Key][]*Slice
+	byName    map[types.NamespacedName]*Slice
+	byService map[types.NamespacedName]Slices
 }
 
-// Apply takes a Feed's changes, and calls touched with each Service that they concern.
-func (e *Endpoints) Apply(changes map[kube.Key]kube.Change[*Slice], touched func(service kube.Key)) {
+// Set takes a slice, or nil when it has gone, and calls touched with each Service that this concerns.
+func (e *Endpoints) Set(key types.NamespacedName, slice *Slice, touched func(service types.NamespacedName)) {
 	if e.byName == nil {
-		e.byName, e.byService = map[kube.Key]*Slice{}, map[kube.Key][]*Slice{}
+		e.byName, e.byService = map[types.NamespacedName]*Slice{}, map[types.NamespacedName]Slices{}
 	}
-	for key, change := range changes {
-		if old := e.byName[key]; old != nil {
-			service := kube.Key{Namespace: key.Namespace, Name: old.Service}
-			delete(e.byName, key)
-			e.byService[service] = slices.DeleteFunc(slices.Clone(e.byService[service]), func(s *Slice) bool { return s == old })
-			if len(e.byService[service]) == 0 {
-				delete(e.byService, service)
-			}
-			touched(service)
+	if old := e.byName[key]; old != nil {
+		service := types.NamespacedName{Namespace: key.Namespace, Name: old.Service}
+		delete(e.byName, key)
+		if e.byService[service] = slices.DeleteFunc(slices.Clone(e.byService[service]), func(s *Slice) bool { return s == old }); len(e.byService[service]) == 0 {
+			delete(e.byService, service)
 		}
-		if !change.Deleted {
-			service := kube.Key{Namespace: key.Namespace, Name: change.Value.Service}
-			list := append(slices.Clone(e.byService[service]), change.Value)
-			slices.SortFunc(list, func(a, b *Slice) int { return strings.Compare(a.Name, b.Name) })
-			e.byName[key], e.byService[service] = change.Value, list
-			touched(service)
-		}
+		touched(service)
+	}
+	if slice != nil {
+		service := types.NamespacedName{Namespace: key.Namespace, Name: slice.Service}
+		list := append(slices.Clone(e.byService[service]), slice)
+		slices.SortFunc(list, func(a, b *Slice) int { return strings.Compare(a.Name, b.Name) })
+		e.byName[key], e.byService[service] = slice, list
+		touched(service)
 	}
 }
 
-// Of returns a Service's slices, sorted by name. Later changes leave the result as it is.
-func (e *Endpoints) Of(service kube.Key) []*Slice { return e.byService[service] }
+// Of returns a Service's slices. Later changes leave the result as it is.
+func (e *Endpoints) Of(service types.NamespacedName) Slices { return e.byService[service] }

@@ -6,9 +6,8 @@ import (
 	"testing"
 
 	discoveryv1 "k8s.io/api/discovery/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/yaml"
-
-	"github.com/lb-controller/lb-controller/internal/kube"
 )
 
 func TestSlimSlice(t *testing.T) {
@@ -46,16 +45,16 @@ func TestOrdinal(t *testing.T) {
 func TestSliceThatChangesServiceTouchesBoth(t *testing.T) {
 	var index Endpoints
 	var touched []string
-	apply := func(change kube.Change[*Slice]) {
+	apply := func(slice *Slice) {
 		touched = nil
-		index.Apply(map[kube.Key]kube.Change[*Slice]{{Name: "s"}: change}, func(service kube.Key) { touched = append(touched, service.Name) })
+		index.Set(types.NamespacedName{Name: "s"}, slice, func(service types.NamespacedName) { touched = append(touched, service.Name) })
 	}
-	apply(kube.Change[*Slice]{Value: &Slice{Name: "s", Service: "a"}})
-	apply(kube.Change[*Slice]{Value: &Slice{Name: "s", Service: "b"}})
-	if !slices.Equal(touched, []string{"a", "b"}) || len(index.Of(kube.Key{Name: "a"})) != 0 || len(index.Of(kube.Key{Name: "b"})) != 1 {
+	apply(&Slice{Name: "s", Service: "a"})
+	apply(&Slice{Name: "s", Service: "b"})
+	if !slices.Equal(touched, []string{"a", "b"}) || len(index.Of(types.NamespacedName{Name: "a"})) != 0 || len(index.Of(types.NamespacedName{Name: "b"})) != 1 {
 		t.Errorf("touched %v, index %v", touched, index)
 	}
-	if apply(kube.Change[*Slice]{Deleted: true}); len(index.byName)+len(index.byService) != 0 {
+	if apply(nil); len(index.byName)+len(index.byService) != 0 {
 		t.Errorf("left behind: %v", index)
 	}
 }

@@ -1,5 +1,5 @@
 // Package cluster holds what the controller and the speakers must read alike: slim views of
-// Nodes and EndpointSlices, and what a stored plan means.
+// Nodes, Speakers and EndpointSlices. It imports no client.
 package cluster
 
 import (

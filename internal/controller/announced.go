@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/lb-controller/lb-controller/api/v1beta1"
+	"github.com/lb-controller/lb-controller/internal/balancer"
 	"github.com/lb-controller/lb-controller/internal/election"
 	"github.com/lb-controller/lb-controller/internal/service"
 )
@@ -74,15 +75,15 @@ func (c *controller) awaitsWithdrawal(e *entry, reason string) bool {
 		return false
 	}
 	lb, whole := e.stored, c.candidacy(e)
-	if len(whole.Endpoints) == 0 && slices.ContainsFunc(lb.Status.Nodes, func(role v1beta1.NodeRole) bool { return role.Forwards }) {
+	if !whole.Slices.Serving(nil) && slices.ContainsFunc(lb.Status.Nodes, func(role v1beta1.NodeRole) bool { return role.Forwards }) {
 		return true
 	}
-	return slices.ContainsFunc(whole.Addresses, func(address election.Address) bool {
+	return slices.ContainsFunc(whole.Addresses, func(address balancer.Address) bool {
 		return isClaimed(lb, address.IP) && !c.checkAddress(lb, whole, address).OK
 	})
 }
 
-func (c *controller) checkAddress(lb *v1beta1.LoadBalancer, whole election.Service, address election.Address) service.Check {
+func (c *controller) checkAddress(lb *v1beta1.LoadBalancer, whole election.Service, address balancer.Address) service.Check {
 	claimed := isClaimed(lb, address.IP)
 	if claimed && len(c.nodeView().failed) > 0 {
 		well := &v1beta1.LoadBalancer{}
@@ -94,9 +95,9 @@ func (c *controller) checkAddress(lb *v1beta1.LoadBalancer, whole election.Servi
 	if !claimed {
 		nodes = c.nodeView().electorate
 	}
-	whole.Addresses = []election.Address{address}
-	group := election.Group{whole}
-	layer2, bgp := election.Layer2(group, c.config, nodes), election.BGP(group, c.config, nodes)
+	whole.Addresses = []balancer.Address{address}
+	group := []election.Service{whole}
+	layer2, bgp := c.among(nodes).Layer2(group...), c.among(nodes).BGP(group...)
 
 	switch {
 	case layer2.Reason == election.NoAdvertisement && bgp.Reason == election.NoAdvertisement:
@@ -122,18 +123,17 @@ func (c *controller) checkAddress(lb *v1beta1.LoadBalancer, whole election.Servi
 
 // candidacy is a stored plan as the election sees it.
 func (c *controller) candidacy(e *entry) election.Service {
-	candidate := election.ServiceOf(e.stored)
-	c.nodeView().owners.Mark(candidate.Addresses)
-	for endpoint := range c.usableEndpoints(e.key) {
-		candidate.Endpoints = append(candidate.Endpoints, election.Endpoint{Node: endpoint.Node, IPv6: endpoint.IP.Is6(), Terminating: endpoint.Terminating})
-	}
-	return candidate
+	return election.ServiceOf(balancer.Read(e.stored), c.endpoints.Of(e.key))
+}
+
+func (c *controller) among(nodes []election.Node) election.Electorate {
+	return election.Electorate{Config: c.config, Nodes: nodes, Owners: c.nodeView().owners}
 }
 
 // checkSharers fails when each address has its eligible nodes, but no node suits all
 // the addresses and Services that must have one winner.
 func (c *controller) checkSharers(whole election.Service) service.Check {
-	var group election.Group
+	var group []election.Service
 	var names []string
 	for _, address := range whole.Addresses {
 		for _, sharer := range c.holders(address.IP) {
@@ -143,7 +143,7 @@ func (c *controller) checkSharers(whole election.Service) service.Check {
 		}
 	}
 	nodes := c.nodeView().electorate
-	layer2, bgp := election.Layer2(group, c.config, nodes), election.BGP(group, c.config, nodes)
+	layer2, bgp := c.among(nodes).Layer2(group...), c.among(nodes).BGP(group...)
 	if layer2.Winner() != "" || bgp.Winner() != "" || len(group) == 0 {
 		return service.Check{}
 	}
@@ -168,10 +168,10 @@ func describeExclusion(out election.Exclusion) string {
 
 // sessionsDown lists the sessions that would carry an address, unless one of them is up.
 // It leaves out their states, which change with every attempt to connect.
-func (c *controller) sessionsDown(group election.Group, address election.Address, nodes []string) []string {
+func (c *controller) sessionsDown(group []election.Service, address balancer.Address, nodes []string) []string {
 	var down [][2]string
 	for _, node := range slices.Sorted(slices.Values(nodes)) {
-		for _, peer := range election.Peers(group, c.config, c.nodes[node].Labels, address.IP) {
+		for _, peer := range c.among(nil).Peers(group, c.nodes[node].Labels, address.IP) {
 			if slices.ContainsFunc(c.speakers.reports[node].Sessions, func(s v1beta1.Session) bool {
 				return s.Peer == peer && s.State == v1beta1.SessionEstablished
 			}) {

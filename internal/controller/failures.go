@@ -61,11 +61,11 @@ func (c *controller) failuresOf(e *entry) []nodeFault {
 }
 
 func (c *controller) hasWellCandidate(e *entry, role v1beta1.Role) bool {
-	group, nodes := election.Group{c.candidacy(e)}, c.nodeView().electorate
+	group, nodes := []election.Service{c.candidacy(e)}, c.nodeView().electorate
 	if len(role.Layer2) > 0 {
-		return election.Layer2(group, c.config, nodes).Winner() != ""
+		return c.among(nodes).Layer2(group...).Winner() != ""
 	}
-	return election.BGP(group, c.config, nodes).Winner() != ""
+	return c.among(nodes).BGP(group...).Winner() != ""
 }
 
 // failuresAmong lists the failures of the nodes that are out of an election for no other cause.
@@ -93,8 +93,8 @@ func (c *controller) failedCandidates(e *entry) string {
 	if needsCloud(&e.stored.Spec) {
 		failures = c.failures("", everyNode)
 	} else {
-		group := election.Group{c.candidacy(e)}
-		failures = c.failuresAmong(slices.Concat(election.Layer2(group, c.config, failed).Out, election.BGP(group, c.config, failed).Out))
+		group := []election.Service{c.candidacy(e)}
+		failures = c.failuresAmong(slices.Concat(c.among(failed).Layer2(group...).Out, c.among(failed).BGP(group...).Out))
 	}
 	if len(failures) == 0 {
 		return ""

@@ -52,7 +52,7 @@ func (c *controller) newInputs() inputs {
 			return namespace{n.UID, n.Labels}, true
 		}, c.wake),
 		nodes:    kube.NewFeed(client.CoreV1().Nodes(), all, cluster.SlimNode, c.wake),
-		slices:   kube.NewFeed(client.DiscoveryV1().EndpointSlices(""), cluster.SliceFilter, cluster.SlimSlice, c.wake),
+		slices:   kube.NewFeed(client.DiscoveryV1().EndpointSlices(""), kube.Filter{Labels: cluster.SliceSelector}, cluster.SlimSlice, c.wake),
 		services: kube.NewFeed(client.CoreV1().Services(""), all, c.slimService, c.wake),
 		loadBalancers: kube.NewFeed(client.LoadBalancers, all, func(lb *v1beta1.LoadBalancer) (*v1beta1.LoadBalancer, bool) {
 			lb.ManagedFields = nil
@@ -162,7 +162,7 @@ func (c *controller) ingest() {
 		}
 	}
 	apiMoved := starting
-	c.endpoints.Apply(c.inputs.slices.Drain(), func(key kube.Key) {
+	applySlices(&c.endpoints, c.inputs.slices.Drain(), func(key kube.Key) {
 		if e := c.entries[key]; e != nil {
 			e.slicesDueBy = time.Time{}
 			c.replan(e)
@@ -240,4 +240,10 @@ func (c *controller) observeService(e *entry, latest *corev1.Service) {
 func newer(a, b metav1.Object) bool {
 	order, err := resourceversion.CompareResourceVersion(a.GetResourceVersion(), b.GetResourceVersion())
 	return err != nil || order > 0
+}
+
+func applySlices(to *cluster.Endpoints, changes map[kube.Key]kube.Change[*cluster.Slice], touched func(kube.Key)) {
+	for key, change := range changes {
+		to.Set(key, change.Value, touched)
+	}
 }

@@ -184,7 +184,7 @@ func (c *controller) nodeView() *nodeView {
 		voter := election.Node{Name: name, Labels: node.Labels, NetworkUnavailable: node.NetworkUnavailable}
 		if report := c.speakers.reports[name]; c.live(name) {
 			voter.Live, voter.IgnoresExcludeLabel = !node.Leaving, report.IgnoresExcludeLabel || onlyControlPlanes
-			voter.Interfaces = election.InterfacesOf(report.Interfaces)
+			voter.Interfaces = cluster.LinksOf(report.Interfaces)
 			if voter.Failed = c.failed(name); voter.Failed {
 				view.failed = append(view.failed, voter)
 			}

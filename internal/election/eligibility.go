@@ -6,6 +6,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/lb-controller/lb-controller/internal/balancer"
+	"github.com/lb-controller/lb-controller/internal/cluster"
 	"github.com/lb-controller/lb-controller/internal/config"
 )
 
@@ -81,16 +83,14 @@ func (r Result) Winner() string {
 	return r.Ranked[0]
 }
 
-// Layer2 elects the node that answers ARP and NDP for a group's addresses.
-func Layer2(group Group, cfg *config.Config, nodes []Node) Result {
-	return elect(group, layer2(cfg.Layer2), nodes)
+// Layer2 elects the node that answers ARP and NDP for the Services' addresses.
+func (e Electorate) Layer2(services ...Service) Result {
+	return e.elect(services, layer2(e.Config.Layer2))
 }
 
-// BGP ranks the nodes that send routes for a group's addresses. All of them do;
-// when the group has one entry, all but the winner stand by with a worse path.
-func BGP(group Group, cfg *config.Config, nodes []Node) Result {
-	return elect(group, bgp{cfg}, nodes)
-}
+// BGP ranks the nodes that send routes for the Services' addresses. All of them do;
+// with OneEntry, all but the winner stand by with a worse path.
+func (e Electorate) BGP(services ...Service) Result { return e.elect(services, bgp{e.Config}) }
 
 // protocol is what differs between layer 2 and BGP. Advertisements go by index.
 type protocol interface {
@@ -116,24 +116,24 @@ type demand struct {
 
 // demandsOf leaves out a Service that cannot be announced, so that it does not take
 // down those that share its address.
-func demandsOf(group Group, p protocol) ([]demand, Reason) {
+func (e Electorate) demands(services []Service, p protocol) ([]demand, Reason) {
 	var demands []demand
 	reason := NoAdvertisement
-	for i := range group {
-		service := &group[i]
+	for i := range services {
+		service := &services[i]
 		for _, address := range service.Addresses {
 			var covering []int
 			for a := range p.count() {
-				if p.scope(a).Covers(address.Pool, address.PoolLabels, service.Labels) {
+				if p.scope(a).Covers(address.Pool, address.PoolLabels, service.Service.Labels) {
 					covering = append(covering, a)
 				}
 			}
-			if len(covering) == 0 && (address.Owner == "" || !p.native()) {
+			if len(covering) == 0 && (e.Owners[address.IP] == "" || !p.native()) {
 				continue
 			}
 			reason = NoEndpoints
-			if slices.ContainsFunc(service.Endpoints, func(e Endpoint) bool { return e.IPv6 == address.IP.Is6() }) {
-				demands = append(demands, demand{service, address.IP, address.Owner, covering})
+			if service.Slices.Serving(func(pod cluster.Endpoint) bool { return pod.IP.Is6() == address.IP.Is6() }) {
+				demands = append(demands, demand{service, address.IP, e.Owners[address.IP], covering})
 			}
 		}
 	}
@@ -150,9 +150,12 @@ func demandsOf(group Group, p protocol) ([]demand, Reason) {
 	return demands, ""
 }
 
-func elect(group Group, p protocol, nodes []Node) Result {
-	group = group.oldestFirst()
-	demands, reason := demandsOf(group, p)
+func (e Electorate) elect(services []Service, p protocol) Result {
+	if len(services) > 1 {
+		// The oldest speaks for all, so that a newcomer moves nothing.
+		services = slices.SortedFunc(slices.Values(services), func(a, b Service) int { return balancer.OlderFirst(a.Stored, b.Stored) })
+	}
+	demands, reason := e.demands(services, p)
 	result := Result{Reason: reason}
 	if reason != "" {
 		return result
@@ -162,15 +165,15 @@ func elect(group Group, p protocol, nodes []Node) Result {
 			result.Addresses = append(result.Addresses, d.ip)
 		}
 	}
-	candidates := make([]candidate, 0, len(nodes))
-	for i := range nodes {
-		if c, why := judge(&nodes[i], demands, p); why == eligible {
+	candidates := make([]candidate, 0, len(e.Nodes))
+	for i := range e.Nodes {
+		if c, why := judge(&e.Nodes[i], demands, p); why == eligible {
 			candidates = append(candidates, c)
 		} else {
 			result.Out = append(result.Out, Exclusion{c.name, why, c.lacks})
 		}
 	}
-	if result.Ranked = rank(group, candidates); len(result.Ranked) == 0 {
+	if result.Ranked = rank(services, candidates); len(result.Ranked) == 0 {
 		result.Reason = NoEligibleNode
 	}
 	return result
@@ -212,7 +215,7 @@ func judge(node *Node, demands []demand, p protocol) (candidate, Why) {
 				c.weight += p.weight(a, node)
 			}
 		}
-		if best != NotSelected && d.service.Local && !d.servedOn(node.Name) {
+		if best != NotSelected && d.service.ExternalLocal && !d.servedOn(node.Name) {
 			c.lacks = d.service.Name
 			return c, NoLocalEndpoint
 		}
@@ -230,5 +233,5 @@ func judge(node *Node, demands []demand, p protocol) (candidate, Why) {
 }
 
 func (d demand) servedOn(node string) bool {
-	return slices.ContainsFunc(d.service.Endpoints, func(e Endpoint) bool { return e.Node == node && e.IPv6 == d.ip.Is6() })
+	return d.service.Slices.Serving(func(e cluster.Endpoint) bool { return e.Node == node && e.IP.Is6() == d.ip.Is6() })
 }

@@ -7,10 +7,10 @@ package election
 import (
 	"net/netip"
 	"slices"
-	"time"
 
-	"github.com/lb-controller/lb-controller/api/v1beta1"
+	"github.com/lb-controller/lb-controller/internal/balancer"
 	"github.com/lb-controller/lb-controller/internal/cluster"
+	"github.com/lb-controller/lb-controller/internal/config"
 )
 
 // Node is a node, and what its speaker says of it.
@@ -23,40 +23,40 @@ type Node struct {
 	// Failed is true while that speaker cannot put its rules in place, or is stuck.
 	Failed              bool
 	IgnoresExcludeLabel bool
-	Interfaces          []Interface
+	Interfaces          []cluster.Link
 }
 
-// Interface is an interface on which a node can answer ARP and NDP.
-type Interface struct {
-	Name    string
-	Subnets []netip.Prefix
-}
-
-// Service is a Service whose addresses are to be announced.
+// Service is a Service whose addresses are to be announced. Those that share an address have one
+// winner, so an election takes them all, in any order.
 type Service struct {
-	// Name is the LoadBalancer's name.
-	Name    string
-	Created time.Time
-	Labels  map[string]string
-	// Addresses has the primary family first.
-	Addresses []Address
-	// Local is true when externalTrafficPolicy is Local.
-	Local  bool
-	Ranged bool
-	ECMP   bool
-	// Pin is the node that announced it last. It counts only when Ranged.
-	Pin string
-	// Endpoints are the serving ones, terminating or not.
-	Endpoints []Endpoint
+	*balancer.Stored
+	// Addresses are those of the plan's that the election is for, the primary family first.
+	Addresses []balancer.Address
+	Slices    cluster.Slices
 }
 
-// Address is an address and the pool that it came from.
-type Address struct {
-	IP         netip.Addr
-	Pool       string
-	PoolLabels map[string]string
-	// Owner is the node whose own address this is, or empty. See Owners.
-	Owner string
+// ServiceOf has no addresses unless nodes announce them.
+func ServiceOf(stored *balancer.Stored, endpoints cluster.Slices) Service {
+	service := Service{Stored: stored, Slices: endpoints}
+	for _, address := range stored.Addresses {
+		if stored.Announced() && address.IP.IsValid() {
+			service.Addresses = append(service.Addresses, address)
+		}
+	}
+	return service
+}
+
+// OneEntry reports whether traffic must enter at a single node, in BGP too: one of the
+// Services is ranged, and did not ask for ECMP.
+func OneEntry(services []Service) bool {
+	return slices.ContainsFunc(services, func(s Service) bool { return s.Ranged && !s.ECMP })
+}
+
+// Electorate is what all elections go by.
+type Electorate struct {
+	Config *config.Config
+	Nodes  []Node
+	Owners Owners
 }
 
 // Owners finds the node whose own address an IP is. A Service has one only by adoption.
@@ -73,57 +73,4 @@ func OwnersOf(nodes map[string]*cluster.Node) Owners {
 		}
 	}
 	return owners
-}
-
-// Mark sets each address's Owner.
-func (o Owners) Mark(addresses []Address) {
-	for i := range addresses {
-		addresses[i].Owner = o[addresses[i].IP]
-	}
-}
-
-// Endpoint is a serving endpoint.
-type Endpoint struct {
-	// Node is empty for an endpoint outside the cluster.
-	Node        string
-	IPv6        bool
-	Terminating bool
-}
-
-// ServiceOf reads a LoadBalancer, leaving Endpoints to the caller. The result has
-// no addresses unless nodes announce them.
-func ServiceOf(lb *v1beta1.LoadBalancer) Service {
-	service := Service{
-		Name:    lb.Name,
-		Created: lb.Spec.Service.Created.Time,
-		Labels:  lb.Spec.Service.Labels,
-		Local:   lb.Spec.ExternalLocal,
-		Ranged:  lb.Spec.Ranged,
-		ECMP:    lb.Spec.ECMP,
-		Pin:     lb.Status.Node,
-	}
-	if lb.Spec.Delivery != v1beta1.DeliveryAnnounced {
-		return service
-	}
-	for _, address := range lb.Spec.Addresses {
-		if ip, err := netip.ParseAddr(address.IP); err == nil {
-			service.Addresses = append(service.Addresses, Address{IP: ip, Pool: address.Pool, PoolLabels: address.PoolLabels})
-		}
-	}
-	return service
-}
-
-// InterfacesOf reads the interfaces in a Speaker's report.
-func InterfacesOf(reported []v1beta1.Interface) []Interface {
-	var interfaces []Interface
-	for _, r := range reported {
-		link := Interface{Name: r.Name}
-		for _, text := range r.Subnets {
-			if subnet, err := netip.ParsePrefix(text); err == nil {
-				link.Subnets = append(link.Subnets, subnet)
-			}
-		}
-		interfaces = append(interfaces, link)
-	}
-	return interfaces
 }

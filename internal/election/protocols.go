@@ -27,7 +27,7 @@ func (l layer2) fit(a int, node *Node, ip netip.Addr) (Why, bool) {
 			continue
 		}
 		why = eligible
-		if slices.ContainsFunc(link.Subnets, func(subnet netip.Prefix) bool { return subnet.Contains(ip) }) {
+		if link.SubnetOf(ip).IsValid() {
 			return eligible, true
 		}
 	}
@@ -75,9 +75,9 @@ func sendsTo(advertisement *config.BGPAdvertisement, peer *config.Peer, nodeLabe
 }
 
 // applying lists the advertisements that have a node announce ip.
-func applying(group Group, p protocol, nodeLabels map[string]string, ip netip.Addr) []int {
+func (e Electorate) applying(services []Service, p protocol, nodeLabels map[string]string, ip netip.Addr) []int {
 	var found []int
-	demands, _ := demandsOf(group, p)
+	demands, _ := e.demands(services, p)
 	for _, d := range demands {
 		for _, a := range d.advertisements {
 			if d.ip == ip && p.scope(a).Nodes.Matches(nodeLabels) {
@@ -85,39 +85,26 @@ func applying(group Group, p protocol, nodeLabels map[string]string, ip netip.Ad
 			}
 		}
 	}
-	slices.Sort(found)
-	return slices.Compact(found)
+	return found
 }
 
 // Interfaces names the interfaces on which a node answers for ip. Nil means all.
-func Interfaces(group Group, cfg *config.Config, nodeLabels map[string]string, ip netip.Addr) []string {
-	var names []string
-	for _, a := range applying(group, layer2(cfg.Layer2), nodeLabels, ip) {
-		if len(cfg.Layer2[a].Interfaces) == 0 {
+func (e Electorate) Interfaces(services []Service, nodeLabels map[string]string, ip netip.Addr) (names []string) {
+	for _, a := range e.applying(services, layer2(e.Config.Layer2), nodeLabels, ip) {
+		if len(e.Config.Layer2[a].Interfaces) == 0 {
 			return nil
 		}
-		names = append(names, cfg.Layer2[a].Interfaces...)
+		names = append(names, e.Config.Layer2[a].Interfaces...)
 	}
 	slices.Sort(names)
 	return slices.Compact(names)
 }
 
-// Advertisements lists the BGP advertisements under which a node sends ip.
-func Advertisements(group Group, cfg *config.Config, nodeLabels map[string]string, ip netip.Addr) []*config.BGPAdvertisement {
-	var found []*config.BGPAdvertisement
-	for _, a := range applying(group, bgp{cfg}, nodeLabels, ip) {
-		found = append(found, &cfg.BGP[a])
-	}
-	return found
-}
-
 // Peers names the BGP peers to which a node sends ip, in the configuration's order.
-func Peers(group Group, cfg *config.Config, nodeLabels map[string]string, ip netip.Addr) []string {
-	var names []string
-	advertisements := Advertisements(group, cfg, nodeLabels, ip)
-	for i := range cfg.Peers {
-		peer := &cfg.Peers[i]
-		if slices.ContainsFunc(advertisements, func(a *config.BGPAdvertisement) bool { return sendsTo(a, peer, nodeLabels, ip) }) {
+func (e Electorate) Peers(services []Service, nodeLabels map[string]string, ip netip.Addr) (names []string) {
+	advertisements := e.applying(services, bgp{e.Config}, nodeLabels, ip)
+	for _, peer := range e.Config.Peers {
+		if slices.ContainsFunc(advertisements, func(a int) bool { return sendsTo(&e.Config.BGP[a], &peer, nodeLabels, ip) }) {
 			names = append(names, peer.Name)
 		}
 	}

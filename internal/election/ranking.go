@@ -5,6 +5,8 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"slices"
+
+	"github.com/lb-controller/lb-controller/internal/cluster"
 )
 
 // candidate is an eligible node, with what it is ranked by.
@@ -22,26 +24,32 @@ type candidate struct {
 	hash             [sha256.Size]byte
 }
 
-// rank orders the candidates of a group that is sorted oldest first.
+// rank orders the candidates for Services that are sorted oldest first.
 //
-// The pin comes after "has a serving pod" and before everything that a new pod or
-// a returning node could change. So a pinned node keeps the address until its last
-// pod has drained, and then gives way to any node that has one.
-func rank(group Group, candidates []candidate) []string {
-	if len(candidates) == 0 {
-		return nil
-	}
-	pin, key := group.pin(), group.key()
-	for i := range candidates {
-		c := &candidates[i]
-		c.pinned = c.name == pin
-		c.hash = hash(c.name, key)
-		for s := range group {
-			if group[s].Ranged {
-				c.countPods(group[s].Endpoints)
+// A ranged Service is pinned to status.node, which announced it last. The pin comes after "has a serving
+// pod" and before everything that a new pod or a returning node could change. So a pinned node keeps the
+// address until its last pod has drained, and then gives way to any node that has one.
+func rank(services []Service, candidates []candidate) []string {
+	// key is the oldest Service's first address, whether or not it is announced now.
+	var pin, key string
+	for _, s := range services {
+		if key == "" && len(s.Addresses) > 0 {
+			key = s.Addresses[0].IP.String()
+		}
+		if s.Ranged {
+			pin = cmp.Or(pin, s.Status.Node)
+			for i := range candidates {
+				candidates[i].countPods(s.Slices)
 			}
 		}
 	}
+	for i := range candidates {
+		candidates[i].pinned, candidates[i].hash = candidates[i].name == pin, hash(candidates[i].name, key)
+	}
+	return inOrder(candidates)
+}
+
+func inOrder(candidates []candidate) (names []string) {
 	slices.SortFunc(candidates, func(a, b candidate) int {
 		if order := cmp.Or(
 			cmp.Compare(a.offSubnet, b.offSubnet),
@@ -54,39 +62,20 @@ func rank(group Group, candidates []candidate) []string {
 		}
 		return bytes.Compare(a.hash[:], b.hash[:])
 	})
-	names := make([]string, len(candidates))
+	names = slices.Grow(names, len(candidates))
 	for i := range candidates {
-		names[i] = candidates[i].name
+		names = append(names, candidates[i].name)
 	}
 	return names
 }
 
-func (c *candidate) countPods(endpoints []Endpoint) {
-	if slices.ContainsFunc(endpoints, func(e Endpoint) bool { return e.Node == c.name }) {
+func (c *candidate) countPods(pods cluster.Slices) {
+	if pods.Serving(func(e cluster.Endpoint) bool { return e.Node == c.name }) {
 		c.serving++
 	}
-	if slices.ContainsFunc(endpoints, func(e Endpoint) bool { return e.Node == c.name && !e.Terminating }) {
+	if pods.Serving(func(e cluster.Endpoint) bool { return e.Node == c.name && !e.Terminating }) {
 		c.staying++
 	}
-}
-
-func (g Group) pin() string {
-	for i := range g {
-		if g[i].Ranged && g[i].Pin != "" {
-			return g[i].Pin
-		}
-	}
-	return ""
-}
-
-// key is the oldest Service's first address, whether or not it is announced now.
-func (g Group) key() string {
-	for i := range g {
-		if len(g[i].Addresses) > 0 {
-			return g[i].Addresses[0].IP.String()
-		}
-	}
-	return ""
 }
 
 // hash gives MetalLB's order, so that a migration leaves each address on its node.
@@ -114,10 +103,5 @@ func Witnesses(name string, nodes []Node) []string {
 			candidates = append(candidates, candidate{name: nodes[i].Name, hash: hash(nodes[i].Name, name)})
 		}
 	}
-	slices.SortFunc(candidates, func(a, b candidate) int { return bytes.Compare(a.hash[:], b.hash[:]) })
-	names := make([]string, len(candidates))
-	for i := range candidates {
-		names[i] = candidates[i].name
-	}
-	return names
+	return inOrder(candidates)
 }

@@ -14,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/lb-controller/lb-controller/api/v1beta1"
+	"github.com/lb-controller/lb-controller/internal/balancer"
 	"github.com/lb-controller/lb-controller/internal/kube"
 	"github.com/lb-controller/lb-controller/pkg/speaker/internal/layer2"
 )
@@ -27,30 +28,28 @@ type addressProbe struct {
 	prober *layer2.Prober
 	// served has each LoadBalancer's addresses, and belongs to the speaker's loop.
 	served map[string][]netip.Addr
-	// informed is closed once the prober knows of all of those.
-	informed chan struct{}
+	// informed is signalled once the prober knows of all of those.
+	informed kube.Wake
 }
 
-func newAddressProbe(client *kube.Client, node string, log *slog.Logger) *addressProbe {
+func newAddressProbe(client *kube.Client, options Options) *addressProbe {
 	wake := kube.NewWake()
 	return &addressProbe{
-		client: client, log: log, wake: wake, prober: layer2.NewProber(wake), served: map[string][]netip.Addr{}, informed: make(chan struct{}),
-		feed: kube.NewFeed(client.AddressProbes, kube.Filter{Fields: "metadata.name=" + node},
+		client: client, log: options.Log, wake: wake, prober: layer2.NewProber(wake), served: map[string][]netip.Addr{}, informed: kube.NewWake(),
+		feed: kube.NewFeed(client.AddressProbes, kube.Filter{Fields: "metadata.name=" + options.Node},
 			func(probe *v1beta1.AddressProbe) (*v1beta1.AddressProbe, bool) { return probe, true }, wake),
 	}
 }
 
 // note keeps the prober off the addresses that our own nodes answer for. The first call has every LoadBalancer.
-func (p *addressProbe) note(changes map[kube.Key]kube.Change[*v1beta1.LoadBalancer]) {
-	for key, change := range changes {
+func (p *addressProbe) note(changes map[kube.Key]*balancer.Stored) {
+	for key, stored := range changes {
 		var now []netip.Addr
-		if !change.Deleted {
-			for _, address := range change.Value.Spec.Addresses {
-				if ip, err := netip.ParseAddr(address.IP); err == nil {
-					now = append(now, ip)
-					p.prober.Serve(ip, +1)
-				}
-			}
+		if stored != nil {
+			now = stored.IPs()
+		}
+		for _, ip := range now {
+			p.prober.Serve(ip, +1)
 		}
 		for _, ip := range p.served[key.Name] {
 			p.prober.Serve(ip, -1)
@@ -59,11 +58,7 @@ func (p *addressProbe) note(changes map[kube.Key]kube.Change[*v1beta1.LoadBalanc
 			delete(p.served, key.Name)
 		}
 	}
-	select {
-	case <-p.informed:
-	default:
-		close(p.informed)
-	}
+	p.informed.Signal()
 }
 
 func (p *addressProbe) run(ctx context.Context) {
@@ -77,7 +72,9 @@ func (p *addressProbe) run(ctx context.Context) {
 	var addresses []netip.Addr
 	for ctx.Err() == nil {
 		for _, change := range p.feed.Drain() {
-			object, addresses = change.Value, addressesOf(change.Value)
+			if object, addresses = change.Value, nil; object != nil {
+				addresses = balancer.ParseAddrs(object.Spec.Addresses)
+			}
 		}
 		found, err := p.prober.Step(addresses)
 		if object != nil {
@@ -89,18 +86,6 @@ func (p *addressProbe) run(ctx context.Context) {
 		case <-time.After(time.Until(found.Next)):
 		}
 	}
-}
-
-func addressesOf(probe *v1beta1.AddressProbe) (addresses []netip.Addr) {
-	if probe == nil {
-		return nil
-	}
-	for _, text := range probe.Spec.Addresses {
-		if ip, err := netip.ParseAddr(text); err == nil {
-			addresses = append(addresses, ip)
-		}
-	}
-	return addresses
 }
 
 // report writes the status if it has changed, and returns the object as it then is.
@@ -118,7 +103,7 @@ func (p *addressProbe) report(ctx context.Context, object *v1beta1.AddressProbe,
 	if equality.Semantic.DeepEqual(next.Status, object.Status) {
 		return object
 	}
-	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	written, err := p.client.AddressProbes.UpdateStatus(ctx, &next, metav1.UpdateOptions{})
 	if err != nil {

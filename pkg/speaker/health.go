@@ -5,15 +5,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
+	"runtime/debug"
 	"sync"
-	"sync/atomic"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
+
 	"github.com/lb-controller/lb-controller/internal/kube"
-	"github.com/lb-controller/lb-controller/pkg/speaker/internal/bgp"
-	"github.com/lb-controller/lb-controller/pkg/speaker/internal/layer2"
-	"github.com/lb-controller/lb-controller/pkg/speaker/internal/liveness"
+	"github.com/lb-controller/lb-controller/internal/probes"
 )
 
 // longestTurn is how long the loop may be busy with no progress before it counts as stuck. It is as
@@ -27,12 +26,8 @@ var (
 
 // Health is a speaker's state, for probes. The zero value is ready to use, from any goroutine.
 type Health struct {
-	advanced atomic.Bool
-
-	mu sync.Mutex
-	// busySince is when the turn began or was last seen to advance. It is zero while the loop waits for work.
-	busySince time.Time
-	started   bool
+	mu      sync.Mutex
+	started bool
 	// rules and stall are why the node has told the others that it cannot serve.
 	rules, stall error
 }
@@ -54,99 +49,76 @@ func (h *Health) Ready() error {
 	return errStarting
 }
 
-// guard hands over a node that cannot serve. That must work while the loop is stuck, so it holds
-// no election: the others leave the node out, and it gives way wherever one of them steps in.
+// guard keeps Health current, and has a node that cannot serve handed over.
 type guard struct {
-	*Health
-	responder *layer2.Responder
-	monitor   *liveness.Monitor
-	routers   *bgp.Speaker
-	writer    *writer
-	log       *slog.Logger
-	wake      kube.Wake
+	Options
+	watchdog probes.Watchdog
+	// Both are signalled when a stall begins or ends.
+	loop, writer kube.Wake
+	setFailed    func(bool)
 }
+
+func newGuard(options Options, loop, writer kube.Wake, setFailed func(bool)) *guard {
+	return &guard{Options: options, watchdog: probes.Watchdog{Limit: longestTurn}, loop: loop, writer: writer, setFailed: setFailed}
+}
+
+// beat says that a long turn is getting on. What makes one long, a large cluster, does so on every
+// node, and neither a hand-over nor a restart would help.
+func (g *guard) beat() { g.watchdog.Beat(time.Now()) }
 
 // run watches the loop until ctx ends.
 func (g *guard) run(ctx context.Context) {
-	for ; ctx.Err() == nil; sleep(ctx, longestTurn/20) {
-		g.mu.Lock()
-		if g.becameStuck(time.Now()) {
-			g.set(g.rules, errStuck)
-			g.writer.setStall(errStuck)
-			g.wake.Signal()
-			// The log may be what the loop is stuck on.
-			go g.log.Error("handing this node's addresses over", "error", errStuck)
-		}
-		g.mu.Unlock()
+	wait.UntilWithContext(ctx, func(context.Context) { g.check(time.Now()) }, longestTurn/20)
+}
+
+func (g *guard) check(now time.Time) {
+	if g.Health.Live() == nil && g.watchdog.Check(now) != nil {
+		g.setStall(errStuck)
+		// The log may be what the loop is stuck on.
+		go g.Log.Error("handing this node's addresses over", "error", errStuck)
 	}
 }
 
-// advance says that a long turn is getting on. What makes one long, a large cluster, does so on every
-// node, and neither a hand-over nor a restart would help.
-func (h *Health) advance() { h.advanced.Store(true) }
-
-// becameStuck needs the lock.
-func (h *Health) becameStuck(now time.Time) bool {
-	if h.stall != nil {
-		return false
-	}
-	if h.advanced.Swap(false) && !h.busySince.IsZero() {
-		h.busySince = now
-	}
-	return h.overdue(now)
-}
-
-func (h *Health) overdue(now time.Time) bool {
-	return !h.busySince.IsZero() && now.Sub(h.busySince) > longestTurn
-}
-
-// watch runs one turn of the loop. A stall ends with the first that is on time, and so has seen what
-// changed meanwhile.
+// watch runs one turn of the loop. A stall ends with the first that begins after it and is on time,
+// and so has seen what changed meanwhile.
 func (g *guard) watch(turn func()) {
-	g.mu.Lock()
-	g.busySince = time.Now()
-	g.mu.Unlock()
+	start, stalled := time.Now(), g.Health.Live() != nil
+	g.beat()
 	turn()
-	g.mu.Lock()
-	if g.stall != nil && g.overdue(time.Now()) {
-		g.wake.Signal()
-	} else if g.stall != nil {
-		g.set(g.rules, nil)
-		g.writer.setStall(nil)
-		g.wake.Signal()
+	if g.watchdog.Rest(); stalled && time.Since(start) <= longestTurn {
+		g.setStall(nil)
+	} else if stalled {
+		g.loop.Signal()
 	}
-	g.busySince = time.Time{}
-	g.mu.Unlock()
 }
 
-// setRules takes why the rules are given up on, or nil. Only the loop may call it.
-func (g *guard) setRules(err error) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.set(err, g.stall)
+func (g *guard) setStall(err error) {
+	g.set(&g.Health.stall, err)
+	g.loop.Signal()
+	g.writer.Signal()
 }
 
-// start reports whether this is its first call.
-func (g *guard) start() (first bool) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	first, g.started = !g.started, true
-	return first
-}
-
-// set needs the lock. Only the loop may end a failure.
-func (g *guard) set(rules, stall error) {
-	was, failed := g.rules != nil || g.stall != nil, rules != nil || stall != nil
-	if g.rules, g.stall = rules, stall; failed == was {
+// report takes what the core says of the node. Only the loop may call it.
+func (g *guard) report(started bool, failure error) {
+	if g.set(&g.Health.rules, failure); !started || failure != nil || g.Health.started {
 		return
 	}
-	if failed {
-		// Before the others hear of it, so that no successor is contradicted.
-		g.responder.Yield()
+	g.Health.mu.Lock()
+	g.Health.started = true
+	g.Health.mu.Unlock()
+	// The first lists leave far more garbage than a speaker ever makes again.
+	if time.AfterFunc(time.Second, debug.FreeOSMemory); g.OnReady != nil {
+		g.OnReady()
 	}
-	g.routers.Demote(failed)
-	g.monitor.SetFailed(failed)
-	if !failed {
-		g.responder.Resume()
+}
+
+// set changes one cause of failure. Only the loop may clear one.
+func (g *guard) set(cause *error, err error) {
+	h := g.Health
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	was := h.rules != nil || h.stall != nil
+	if *cause = err; was != (h.rules != nil || h.stall != nil) {
+		g.setFailed(!was)
 	}
 }

@@ -1,38 +1,51 @@
 package speaker
 
 import (
+	"log/slog"
 	"testing"
 	"time"
+
+	"github.com/lb-controller/lb-controller/internal/kube"
 )
 
+func testGuard(failed *bool) *guard {
+	return newGuard(Options{Health: new(Health), Log: slog.New(slog.DiscardHandler)}, kube.NewWake(), kube.NewWake(), func(now bool) { *failed = now })
+}
+
 func TestOnlyATurnThatGetsNowhereIsStuck(t *testing.T) {
-	start := time.Now()
-	a := &agent{guard: &guard{Health: &Health{busySince: start}}, queue: newQueue()}
+	start, failed := time.Now(), false
+	g := testGuard(&failed)
+	g.watchdog.Beat(start)
 	for _, step := range []struct {
 		at            time.Duration
-		elects, stuck bool
+		getsOn, stuck bool
 	}{
 		{at: longestTurn},
-		{at: 2 * longestTurn, elects: true},
-		{at: 3 * longestTurn, elects: true},
+		{at: 2 * longestTurn, getsOn: true},
+		{at: 3 * longestTurn, getsOn: true},
 		{at: 4 * longestTurn},
 		{at: 4*longestTurn + time.Second, stuck: true},
 	} {
-		if step.elects {
-			a.queue.now["gone"] = true
-			a.electQueued()
+		if step.getsOn {
+			g.watchdog.Beat(start.Add(step.at))
 		}
-		if got := a.guard.becameStuck(start.Add(step.at)); got != step.stuck {
-			t.Errorf("after %v it is stuck: %t", step.at, got)
+		if g.check(start.Add(step.at)); failed != step.stuck || (g.Health.Live() != nil) != step.stuck {
+			t.Errorf("after %v it is stuck: %t", step.at, failed)
 		}
 	}
 }
 
 func TestProgressAloneEndsNoStall(t *testing.T) {
-	start := time.Now()
-	h := &Health{busySince: start, stall: errStuck}
-	h.advance()
-	if now := start.Add(2 * longestTurn); h.becameStuck(now) || !h.overdue(now) {
+	failed := false
+	g := testGuard(&failed)
+	g.watch(func() {
+		g.check(time.Now().Add(2 * longestTurn))
+		g.beat()
+	})
+	if !failed {
 		t.Error("the turn that was stuck counts as on time, though it has not seen what changed meanwhile")
+	}
+	if g.watch(func() {}); failed || g.Health.Live() != nil {
+		t.Error("the next turn does not end the stall")
 	}
 }

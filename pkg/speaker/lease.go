@@ -35,7 +35,7 @@ type lease struct {
 	stored *coordinationv1.Lease
 }
 
-func newLease(options Options, client *kube.Client, metrics metrics) *lease {
+func newLease(client *kube.Client, options Options, metrics metrics) *lease {
 	return &lease{options: options, client: client, metrics: metrics, wake: kube.NewWake()}
 }
 

@@ -3,6 +3,8 @@ package speaker
 import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"github.com/lb-controller/lb-controller/internal/speaker/gossip"
 )
 
 type metrics struct {
@@ -11,6 +13,8 @@ type metrics struct {
 	layer2Addresses       prometheus.Gauge
 	peers                 *prometheus.GaugeVec
 	writeErrors           *prometheus.CounterVec
+	// counted is the view that peers shows.
+	counted *gossip.View
 }
 
 func newMetrics(registerer prometheus.Registerer) metrics {
@@ -46,4 +50,18 @@ func newMetrics(registerer prometheus.Registerer) metrics {
 	m.writeErrors.WithLabelValues("speaker")
 	m.writeErrors.WithLabelValues("lease")
 	return m
+}
+
+func (m *metrics) countPeers(view *gossip.View) {
+	if view == m.counted {
+		return
+	}
+	m.counted = view
+	var counts [gossip.Down + 1]float64
+	for _, peer := range view.Peers {
+		counts[peer.State]++
+	}
+	for state := gossip.Up; state <= gossip.Down; state++ {
+		m.peers.WithLabelValues(state.String()).Set(counts[state])
+	}
 }

@@ -1,9 +1,8 @@
 // Package speaker is the node agent. It forwards the Services that the controller has
 // accepted, announces the addresses that this node wins, and reports what it has done.
 //
-// One goroutine owns all state. Each turn of its loop, in agent.go, takes what changed
-// (inputs.go, nodes.go), elects (elect.go), forwards, announces, and reports (roles.go,
-// report.go). health.go watches that loop, and hands the node over when it cannot serve.
+// What to do is decided in internal/speaker/decide, from what internal/speaker/source reads of the cluster.
+// loop.go carries it out, and health.go hands the node over when it cannot serve.
 package speaker
 
 import (
@@ -13,14 +12,20 @@ import (
 	"fmt"
 	"log/slog"
 	"net/netip"
-	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/sync/errgroup"
 	"k8s.io/client-go/rest"
 
+	"github.com/lb-controller/lb-controller/internal/dataplane/nftables"
 	"github.com/lb-controller/lb-controller/internal/kube"
-	"github.com/lb-controller/lb-controller/pkg/speaker/internal/forward"
+	"github.com/lb-controller/lb-controller/internal/speaker/decide"
+	"github.com/lb-controller/lb-controller/internal/speaker/gossip"
+	"github.com/lb-controller/lb-controller/internal/speaker/host"
+	"github.com/lb-controller/lb-controller/internal/speaker/source"
+	"github.com/lb-controller/lb-controller/pkg/speaker/internal/bgp"
+	"github.com/lb-controller/lb-controller/pkg/speaker/internal/healthcheck"
 	"github.com/lb-controller/lb-controller/pkg/speaker/internal/layer2"
 	"github.com/lb-controller/lb-controller/pkg/speaker/internal/liveness"
 )
@@ -30,8 +35,6 @@ const (
 	DefaultFailoverTime = liveness.DefaultFailoverTime
 	DefaultRestartHold  = liveness.DefaultRestartHold
 )
-
-const gossipPort = 7956
 
 // Options configure a speaker. Config, Namespace and Node are required.
 type Options struct {
@@ -76,41 +79,44 @@ func Run(ctx context.Context, options Options) error {
 		options.Registerer = prometheus.NewRegistry()
 	}
 
-	wake := kube.NewWake()
-	forwarder, err := forward.New(forward.Options{
-		Node: options.Node, Wake: wake.Signal, Progress: options.Health.advance, Log: options.Log, Registerer: options.Registerer,
-	})
-	if err != nil {
+	l := &loop{options: options, client: client, wake: kube.NewWake(), metrics: newMetrics(options.Registerer)}
+	if l.host, err = host.Open(l.wake.Signal, options.Log); err != nil {
 		return err
 	}
-	defer forwarder.Close()
-	monitor, err := liveness.Listen(liveness.Options{
-		Node: options.Node, Port: gossipPort, FailoverTime: options.FailoverTime, RestartHold: options.RestartHold,
-		Wake: wake, Registerer: options.Registerer,
-	})
-	if err != nil {
+	defer l.host.Close()
+	if l.dataplane, err = nftables.New(nftables.Options{Wake: l.wake.Signal, Log: options.Log, Registerer: options.Registerer}); err != nil {
+		return err
+	}
+	defer l.dataplane.Close()
+	if l.monitor, err = liveness.Listen(liveness.Options{
+		Node: options.Node, Port: gossip.Port, FailoverTime: options.FailoverTime, RestartHold: options.RestartHold, Wake: l.wake, Registerer: options.Registerer,
+	}); err != nil {
 		return fmt.Errorf("%w; is another speaker running on this node?", err)
 	}
-	responder := layer2.New(layer2.Options{Log: options.Log, Registerer: options.Registerer, Wake: wake})
-	// Last of all, so that ARP is answered until a stand-in has heard of the restart.
-	defer responder.Close()
-	a := newAgent(options, client, wake, forwarder, responder, monitor)
+	l.responder = layer2.New(layer2.Options{Log: options.Log, Registerer: options.Registerer, Wake: l.wake})
+	// After gossip has ended, so that ARP is answered until a stand-in has heard of the restart.
+	defer l.responder.Close()
+	l.responder.Pause(true)
+	l.routers = bgp.New(bgp.Options{Node: options.Node, Log: options.Log, Registerer: options.Registerer, RestartTime: options.RestartHold})
+	l.checks = healthcheck.New(options.Health.Live)
+	defer l.checks.Close()
+	l.writer, l.lease, l.probe = newWriter(client, options, l.metrics, l.wake), newLease(client, options, l.metrics), newAddressProbe(client, options)
+	l.guard = newGuard(options, l.wake, l.writer.rewrite, l.setFailed)
+	l.source = source.New(client, source.Options{Node: options.Node, ClusterCIDRs: options.ClusterCIDRs, SetKey: l.monitor.SetKey, Wake: l.wake, Log: options.Log})
+	l.core = decide.New(decide.Options{Node: options.Node, IgnoreExcludeLabel: options.IgnoreExcludeLabel, Log: options.Log, Progress: l.guard.beat})
 
-	defer a.targets.server.Close()
-
-	ctx, stop := context.WithCancelCause(ctx)
-	defer stop(nil)
-	var running sync.WaitGroup
-	for _, run := range []func(context.Context){monitor.Run, responder.Run, a.routes.run, a.lease.run, a.doubts.run, a.writer.run, a.guard.run} {
-		running.Go(func() { run(ctx) })
+	running, ctx := errgroup.WithContext(ctx)
+	running.Go(func() error { return l.dataplane.Run(ctx) })
+	running.Go(func() error { return l.host.Run(ctx) })
+	for _, run := range []func(context.Context){
+		l.source.Run, l.monitor.Run, l.responder.Run, l.routers.Run, l.writer.run, l.lease.run, l.probe.run, l.guard.run, l.run,
+		func(ctx context.Context) { l.gateways.Run(ctx, l.wake, options.Log) },
+		func(ctx context.Context) { watchLeases(ctx, client, l.monitor) },
+	} {
+		running.Go(func() error { run(ctx); return nil })
 	}
-	running.Go(func() { a.gateways.Run(ctx, wake, options.Log) })
-	running.Go(func() { err = forwarder.Run(ctx); stop(err) })
-	a.feeds.start(ctx)
-	a.run(ctx)
-	running.Wait()
-	if errors.Is(err, context.Canceled) {
-		return nil
+	if err := running.Wait(); !errors.Is(err, context.Canceled) {
+		return err
 	}
-	return err
+	return nil
 }

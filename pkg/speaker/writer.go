@@ -2,7 +2,6 @@ package speaker
 
 import (
 	"context"
-	"log/slog"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -13,6 +12,7 @@ import (
 	"github.com/lb-controller/lb-controller/api/v1beta1"
 	"github.com/lb-controller/lb-controller/internal/cluster"
 	"github.com/lb-controller/lb-controller/internal/kube"
+	"github.com/lb-controller/lb-controller/internal/speaker/decide"
 )
 
 const (
@@ -24,25 +24,22 @@ const (
 // It retries nothing: the loop sends what is true by then.
 type writer struct {
 	client  *kube.Client
-	log     *slog.Logger
+	options Options
 	metrics metrics
 	wake    kube.Wake
 
-	next         chan *v1beta1.Speaker
+	next chan *v1beta1.Speaker
+	// busy is true while write must not be called, and failed when the last one did.
 	busy, failed atomic.Bool
-	// stall is why the loop is stuck, or nil. The report then says that on its behalf.
-	stall   atomic.Pointer[error]
-	stalled kube.Wake
+	// rewrite has the last report written again, when the loop has become stuck or is so no more.
+	rewrite kube.Wake
 	// stored is the object as last seen, or nil. It belongs to run.
 	stored *v1beta1.Speaker
 }
 
-func newWriter(client *kube.Client, log *slog.Logger, metrics metrics, wake kube.Wake) *writer {
-	return &writer{client: client, log: log, metrics: metrics, wake: wake, next: make(chan *v1beta1.Speaker, 1), stalled: kube.NewWake()}
+func newWriter(client *kube.Client, options Options, metrics metrics, wake kube.Wake) *writer {
+	return &writer{client: client, options: options, metrics: metrics, wake: wake, next: make(chan *v1beta1.Speaker, 1), rewrite: kube.NewWake()}
 }
-
-// idle reports whether write may be called, and whether the last one failed.
-func (w *writer) idle() (idle, failed bool) { return !w.busy.Load(), w.failed.Load() }
 
 func (w *writer) write(node *cluster.Node, status v1beta1.SpeakerStatus) {
 	w.busy.Store(true)
@@ -53,26 +50,16 @@ func ownedBy(node *cluster.Node) []metav1.OwnerReference {
 	return []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: node.Name, UID: node.UID}}
 }
 
-// setStall may be called from any goroutine.
-func (w *writer) setStall(err error) {
-	if err == nil {
-		w.stall.Store(nil)
-	} else {
-		w.stall.Store(&err)
-	}
-	w.stalled.Signal()
-}
-
-// withStall leaves out the progress of a loop that is stuck, which may no longer be true.
+// withStall speaks for a loop that is stuck, and leaves out its progress, which may no longer be true.
 func (w *writer) withStall(speaker *v1beta1.Speaker) *v1beta1.Speaker {
-	stall := w.stall.Load()
+	stall := w.options.Health.Live()
 	if stall == nil {
 		return speaker
 	}
 	speaker = speaker.DeepCopy()
 	status := &speaker.Status
 	status.Progress, status.Layer2Addresses = nil, 0
-	status.Faults = slices.Insert(status.Faults[:min(len(status.Faults), maxFaults-1)], 0, v1beta1.Fault{Reason: reasonNodeFailed, Message: (*stall).Error()})
+	status.Faults = slices.Insert(status.Faults[:min(len(status.Faults), decide.MaxFaults-1)], 0, v1beta1.Fault{Reason: cluster.ReasonNodeFailed, Message: stall.Error()})
 	return speaker
 }
 
@@ -81,9 +68,9 @@ func (w *writer) run(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 			return
-		case <-w.stalled:
+		case <-w.rewrite:
 			if speaker != nil && w.store(ctx, speaker) != nil {
-				time.AfterFunc(retryDelay, w.stalled.Signal)
+				time.AfterFunc(retryDelay, w.rewrite.Signal)
 			}
 		case speaker = <-w.next:
 			start := time.Now()
@@ -94,10 +81,10 @@ func (w *writer) run(ctx context.Context) {
 			if failedBefore := w.failed.Swap(err != nil); err != nil {
 				w.metrics.writeErrors.WithLabelValues("speaker").Inc()
 				if !failedBefore {
-					w.log.Warn("cannot write this node's Speaker; traffic is not affected", "error", err)
+					w.options.Log.Warn("cannot write this node's Speaker; traffic is not affected", "error", err)
 				}
 				sleep(ctx, retryDelay)
-			} else if len(speaker.Status.Progress) > maxProgress/32 {
+			} else if len(speaker.Status.Progress) > decide.MaxProgress/32 {
 				// Every node reads every write, so under load they had better be few and full.
 				sleep(ctx, min(4*time.Since(start), retryDelay))
 			}
@@ -154,4 +141,12 @@ func orNil[T any](object *T, err error) (*T, error) {
 		return nil, err
 	}
 	return object, nil
+}
+
+// sleep returns early when ctx ends.
+func sleep(ctx context.Context, duration time.Duration) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(duration):
+	}
 }

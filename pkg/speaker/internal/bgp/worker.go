@@ -163,7 +163,7 @@ func (w *worker) changeRoutes(changes Routes) {
 	for prefix, attributes := range changes {
 		old := w.routes[prefix]
 		switch {
-		case attributes == nil && old == nil, attributes != nil && old != nil && attributes.equal(old):
+		case attributes == nil && old == nil, attributes != nil && old != nil && attributes.Equal(old):
 			continue
 		case attributes == nil:
 			delete(w.routes, prefix)

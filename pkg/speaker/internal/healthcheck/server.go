@@ -1,7 +1,10 @@
+// Package healthcheck tells a cloud's load balancers whether this node forwards a plan.
 package healthcheck
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"net/http"
@@ -12,6 +15,7 @@ import (
 	"golang.org/x/net/netutil"
 
 	"github.com/lb-controller/lb-controller/api/v1beta1"
+	"github.com/lb-controller/lb-controller/internal/speaker/decide"
 )
 
 const (
@@ -28,26 +32,24 @@ type Server struct {
 	proxy proxy
 
 	mu    sync.Mutex
-	node  Node
-	plans map[string]*Plan
+	node  error
+	plans map[string]*decide.HealthCheck
 }
 
 // New makes a Server whose port is closed. live says whether its caller still keeps it current.
-func New(live func() error) *Server { return &Server{live: live, plans: map[string]*Plan{}} }
-
-// SetNode takes the node's state.
-func (s *Server) SetNode(node Node) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.node = node
+func New(live func() error) *Server {
+	return &Server{live: live, plans: map[string]*decide.HealthCheck{}}
 }
 
-// SetPlan takes a plan's state, or nil when there is none.
-func (s *Server) SetPlan(name string, plan *Plan) {
+// Set takes the answers that have changed.
+func (s *Server) Set(checks decide.HealthChecks) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.plans[name] = plan; plan == nil {
-		delete(s.plans, name)
+	s.node = checks.Node
+	for name, check := range checks.Plans {
+		if s.plans[name] = check; check == nil {
+			delete(s.plans, name)
+		}
 	}
 }
 
@@ -82,9 +84,12 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	s.mu.Lock()
 	node, plan := s.node, s.plans[strings.TrimPrefix(r.URL.Path, "/")]
 	s.mu.Unlock()
-	err := s.live()
-	if err == nil {
-		err = verdict(node, plan, s.proxy.check)
+	if plan == nil {
+		node, plan = errors.New("this node has no such plan"), &decide.HealthCheck{}
+	}
+	err := cmp.Or(s.live(), node, plan.Err)
+	if err == nil && plan.Proxied {
+		err = s.proxy.check()
 	}
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusServiceUnavailable)

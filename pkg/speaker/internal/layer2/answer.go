@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/mdlayher/packet"
+
+	"github.com/lb-controller/lb-controller/internal/speaker/decide"
 )
 
 const (
@@ -15,12 +17,6 @@ const (
 	// A rival is reported once it has outlasted any hand-over, until it has been quiet for a while.
 	rivalGrace, rivalMemory = 3 * time.Second, 15 * time.Second
 )
-
-// Rival is another host that keeps claiming one of this node's addresses.
-type Rival struct {
-	IP  netip.Addr
-	MAC MAC
-}
 
 type dispute struct {
 	mac                   MAC
@@ -107,17 +103,17 @@ func (r *Responder) isDisputed(p *port, h heard, now time.Time) bool {
 }
 
 // Rivals lists the hosts that keep claiming this node's addresses, sorted by address.
-func (r *Responder) Rivals() []Rival {
+func (r *Responder) Rivals() []decide.Rival {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	var rivals []Rival
+	var rivals []decide.Rival
 	for ip, d := range r.disputes {
 		if time.Since(d.last) > rivalMemory {
 			delete(r.disputes, ip)
 		} else if d.last.Sub(d.first) > rivalGrace {
-			rivals = append(rivals, Rival{ip, d.mac})
+			rivals = append(rivals, decide.Rival{IP: ip, MAC: d.mac})
 		}
 	}
-	slices.SortFunc(rivals, func(a, b Rival) int { return a.IP.Compare(b.IP) })
+	slices.SortFunc(rivals, func(a, b decide.Rival) int { return a.IP.Compare(b.IP) })
 	return rivals
 }

@@ -15,20 +15,15 @@ import (
 	"go4.org/netipx"
 	"golang.org/x/sys/unix"
 
+	"github.com/lb-controller/lb-controller/internal/cluster"
 	"github.com/lb-controller/lb-controller/internal/kube"
 )
 
-// Link is an interface on which a node answers.
-type Link struct {
-	Name    string
-	MAC     MAC
-	Subnets []netip.Prefix
-}
-
-// Equal reports whether two links are alike.
-func (l Link) Equal(other Link) bool {
-	return l.Name == other.Name && l.MAC == other.MAC && slices.Equal(l.Subnets, other.Subnets)
-}
+// The values that a node's report shares.
+type (
+	Link = cluster.Link
+	MAC  = cluster.MAC
+)
 
 // device is an Ethernet interface that is up and has a carrier.
 type device struct {

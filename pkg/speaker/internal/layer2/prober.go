@@ -95,7 +95,7 @@ func (p *Prober) Close() {
 }
 
 func (d device) onSubnetOf(ip netip.Addr) bool {
-	return d.subnetOf(ip).IsValid()
+	return d.SubnetOf(ip).IsValid()
 }
 
 func (p *Prober) openPorts(addresses []netip.Addr) error {
@@ -187,7 +187,7 @@ func (q question) frame(d device) frame {
 	if q.ip.Is4() {
 		from = netip.IPv4Unspecified()
 	}
-	if i := slices.IndexFunc(d.addresses, d.subnetOf(q.ip).Contains); !q.first && i >= 0 {
+	if i := slices.IndexFunc(d.addresses, d.SubnetOf(q.ip).Contains); !q.first && i >= 0 {
 		from = d.addresses[i]
 	}
 	if q.ip.Is4() {

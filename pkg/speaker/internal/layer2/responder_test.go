@@ -17,6 +17,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"github.com/lb-controller/lb-controller/internal/speaker/decide"
 	"github.com/lb-controller/lb-controller/internal/testenv"
 )
 
@@ -275,7 +276,7 @@ func TestARivalIsContradictedOnceASecondAndAlwaysLast(t *testing.T) {
 	if len(r.Rivals()) > 0 {
 		t.Error("a hand-over is reported as a rival")
 	}
-	if claim(rivalGrace + time.Second); !slices.Equal(r.Rivals(), []Rival{{vip4, clientMAC}}) {
+	if claim(rivalGrace + time.Second); !slices.Equal(r.Rivals(), []decide.Rival{{IP: vip4, MAC: clientMAC}}) {
 		t.Errorf("the rivals are %v", r.Rivals())
 	}
 }

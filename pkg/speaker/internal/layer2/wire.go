@@ -2,7 +2,6 @@ package layer2
 
 import (
 	"encoding/binary"
-	"net"
 	"net/netip"
 
 	"github.com/mdlayher/arp"
@@ -10,13 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// MAC is an Ethernet address.
-type MAC [6]byte
-
-// String gives the usual spelling.
-func (m MAC) String() string { return net.HardwareAddr(m[:]).String() }
-
-func (m MAC) isUnicast() bool { return m != MAC{} && m[0]&1 == 0 }
+func isUnicast(m MAC) bool { return m != MAC{} && m[0]&1 == 0 }
 
 var (
 	broadcast   = MAC{0xff, 0xff, 0xff, 0xff, 0xff, 0xff}
@@ -60,7 +53,7 @@ func parseARP(payload []byte, _ MAC) (heard, bool) {
 	if p.Operation == arp.OperationRequest && p.TargetIP != p.SenderIP {
 		h.asked = p.TargetIP
 	}
-	return h, h.mac.isUnicast()
+	return h, isUnicast(h.mac)
 }
 
 // parseNDP checks what RFC 4861 section 7.1 asks for, since no kernel code has.
@@ -94,7 +87,7 @@ func parseNDP(packet []byte, from MAC) (heard, bool) {
 			h.mac = MAC(options[2:8])
 		}
 	}
-	return h, h.mac.isUnicast() && !h.ip.IsMulticast() && !h.asked.IsMulticast() && !h.claimed.IsMulticast()
+	return h, isUnicast(h.mac) && !h.ip.IsMulticast() && !h.asked.IsMulticast() && !h.claimed.IsMulticast()
 }
 
 // answer tells the sender of a question that the address is at mac.

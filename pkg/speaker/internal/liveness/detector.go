@@ -7,29 +7,9 @@ import (
 	"net/netip"
 	"slices"
 	"time"
+
+	"github.com/lb-controller/lb-controller/internal/speaker/gossip"
 )
-
-// State is what this node thinks of another.
-type State byte
-
-const (
-	// Unknown has not been probed to an end yet.
-	Unknown State = iota
-	// Up has a speaker that answers, with its rules in place.
-	Up
-	// Held has a kernel that still forwards while its speaker restarts. It keeps its
-	// addresses for a bounded time, and takes no more.
-	Held
-	// Blocked has a speaker that runs, by its Lease, but whose gossip does not arrive.
-	Blocked
-	// Down is dead, cut off, or has outlasted its hold.
-	Down
-)
-
-// String names the state.
-func (s State) String() string {
-	return [...]string{"Unknown", "Up", "Held", "Blocked", "Down"}[s]
-}
 
 // network is the detector's only way out.
 type network interface {
@@ -56,7 +36,7 @@ type peer struct {
 	// unacked counts pings since its last ack, and misses those of them in a row that
 	// its kernel ignored too.
 	unacked, misses uint32
-	state           State
+	state           gossip.State
 	watched         bool
 	// alerted is set once everyone has been told of this silence.
 	alerted bool
@@ -166,12 +146,12 @@ func (d *detector) beat() {
 		p.watched = up < watchers && living < maxWatched
 		switch {
 		case !p.watched:
-		case p.state == Down:
+		case p.state == gossip.Down:
 			if dead++; dead <= maxWatched {
 				p.next = min(p.next, d.now+4*d.timers.beat)
 			}
 		default:
-			if living++; p.state == Up {
+			if living++; p.state == gossip.Up {
 				up++
 			}
 			if p.misses == 0 {
@@ -201,12 +181,12 @@ func (d *detector) review(p *peer) {
 		d.net.forget(p.address)
 		p.misses, d.lastContact = 0, d.now
 		d.reviewSilent(p)
-	case p.state != Down:
+	case p.state != gossip.Down:
 		p.misses++
 		d.reviewMissing(p)
 	}
-	if p.state == Held && d.now >= p.heldUntil {
-		d.declare(p, Down)
+	if p.state == gossip.Held && d.now >= p.heldUntil {
+		d.declare(p, gossip.Down)
 	}
 }
 
@@ -215,15 +195,15 @@ func (d *detector) reviewSilent(p *peer) {
 	silence := d.now - p.asked
 	switch {
 	case p.vouched:
-		d.declare(p, Blocked)
-	case p.state == Blocked:
-		d.declare(p, Down)
-	case p.state == Unknown && silence >= d.timers.failover:
+		d.declare(p, gossip.Blocked)
+	case p.state == gossip.Blocked:
+		d.declare(p, gossip.Down)
+	case p.state == gossip.Unknown && silence >= d.timers.failover:
 		// It may have said that it restarts before this speaker was there to hear.
 		d.hold(p, d.restartHold)
-	case p.state == Up && silence >= silenceGrace:
+	case p.state == gossip.Up && silence >= silenceGrace:
 		d.hold(p, silenceHold-silence)
-	case p.state == Up && silence >= silenceAlert && p.watched && !p.alerted:
+	case p.state == gossip.Up && silence >= silenceAlert && p.watched && !p.alerted:
 		p.alerted = true
 		d.alertAll(p)
 	}
@@ -235,11 +215,11 @@ func (d *detector) reviewMissing(p *peer) {
 		d.alone, d.changed, d.phase = true, true, apart
 	}
 	// Twice, since the first may be lost.
-	if (p.misses == alertMisses || p.misses == deadMisses) && p.watched && p.state != Unknown && !d.alone {
+	if (p.misses == alertMisses || p.misses == deadMisses) && p.watched && p.state != gossip.Unknown && !d.alone {
 		d.alertAll(p)
 	}
 	if p.misses >= deadMisses {
-		d.declare(p, Down)
+		d.declare(p, gossip.Down)
 	}
 }
 
@@ -259,22 +239,22 @@ func (d *detector) probe(i int) {
 		if relay := d.relayFor(i); relay != nil {
 			d.net.send(relay.address, m)
 		}
-		if p.state != Down || p.vouched {
+		if p.state != gossip.Down || p.vouched {
 			d.net.knock(p.address)
 		}
 	}
 	p.unacked++
 	switch {
-	case p.state == Down && !p.vouched:
+	case p.state == gossip.Down && !p.vouched:
 		p.next = never
-	case p.state == Unknown || p.state != Down && p.misses > 0:
+	case p.state == gossip.Unknown || p.state != gossip.Down && p.misses > 0:
 		p.next = d.now + d.timers.quick
 	case p.unacked == 1:
 		p.next = d.now + d.timers.beat
 	default:
 		p.next = d.now + slowProbe
 	}
-	if p.state == Held {
+	if p.state == gossip.Held {
 		p.next = min(p.next, p.heldUntil)
 	}
 }
@@ -284,7 +264,7 @@ func (d *detector) probe(i int) {
 func (d *detector) relayFor(i int) *peer {
 	relays := make([]*peer, 0, watchers+1)
 	for back := 1; back < len(d.ring) && back <= maxWatched && len(relays) < cap(relays); back++ {
-		if p := d.ring[(i-back+len(d.ring))%len(d.ring)]; p.state == Up && p.misses == 0 {
+		if p := d.ring[(i-back+len(d.ring))%len(d.ring)]; p.state == gossip.Up && p.misses == 0 {
 			relays = append(relays, p)
 		}
 	}
@@ -296,29 +276,29 @@ func (d *detector) relayFor(i int) *peer {
 
 func (d *detector) hold(p *peer, duration time.Duration) {
 	if duration <= 0 {
-		d.declare(p, Down)
+		d.declare(p, gossip.Down)
 		return
 	}
 	p.heldSince, p.heldUntil = d.now, d.now+duration
-	d.declare(p, Held)
+	d.declare(p, gossip.Held)
 }
 
-func (d *detector) declare(p *peer, state State) {
+func (d *detector) declare(p *peer, state gossip.State) {
 	if p.state == state {
 		return
 	}
 	p.state, d.changed = state, true
-	if state != Held {
+	if state != gossip.Held {
 		p.restarting = false
 	}
-	if state != Down {
+	if state != gossip.Down {
 		return
 	}
 	p.misses, p.vouched = 0, false
 	d.net.forget(p.address)
 	living := 1
 	for _, other := range d.ring {
-		if other.state != Down {
+		if other.state != gossip.Down {
 			living++
 		}
 	}
@@ -354,16 +334,16 @@ func (d *detector) rejoin() {
 // recheck gives every node that is Down another hearing.
 func (d *detector) recheck() {
 	for _, p := range d.ring {
-		if p.state == Down {
-			p.state, p.unacked, p.next = Unknown, 0, d.now
+		if p.state == gossip.Down {
+			p.state, p.unacked, p.next = gossip.Unknown, 0, d.now
 			d.changed, d.urgent = true, true
 		}
 	}
 }
 
 func (d *detector) vouch(name string, running bool) {
-	if p := d.byName[name]; p != nil && p.unacked > 0 {
-		p.vouched = running
+	if p := d.byName[name]; p != nil && p.unacked > 0 && p.vouched != running {
+		p.vouched, d.changed = running, true
 		p.next = min(p.next, d.now+d.timers.beat)
 	}
 }

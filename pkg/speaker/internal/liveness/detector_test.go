@@ -6,6 +6,8 @@ import (
 	"slices"
 	"testing"
 	"time"
+
+	"github.com/lb-controller/lb-controller/internal/speaker/gossip"
 )
 
 // These times are simulated, so they are the same on any machine.
@@ -25,11 +27,11 @@ func TestDeathIsSeenByAllWithinTheFailoverTime(t *testing.T) {
 			s := simulate(t, size, seed)
 			victim := s.nodes[s.random.IntN(size)]
 			victim.die()
-			if took := s.until(victim, Down, 330*time.Millisecond); took < 200*time.Millisecond {
+			if took := s.until(victim, gossip.Down, 330*time.Millisecond); took < 200*time.Millisecond {
 				t.Errorf("%d nodes, seed %d: Down after only %v", size, seed, took)
 			}
 			victim.start()
-			s.until(victim, Up, 100*time.Millisecond)
+			s.until(victim, gossip.Up, 100*time.Millisecond)
 			if s.deaths > 0 {
 				t.Errorf("%d nodes, seed %d: %d false deaths", size, seed, s.deaths)
 			}
@@ -44,7 +46,7 @@ func TestManyDieAtOnce(t *testing.T) {
 	}
 	s.run(1500 * time.Millisecond)
 	for _, n := range s.nodes[:12] {
-		s.until(n, Down, 0)
+		s.until(n, gossip.Down, 0)
 	}
 	if s.deaths > 0 {
 		t.Errorf("%d false deaths", s.deaths)
@@ -64,7 +66,7 @@ func TestNoFalseDeathInTenMinutesOfLossAndStalls(t *testing.T) {
 			t.Errorf("%d nodes: %d false deaths", size, s.deaths)
 		}
 		s.nodes[0].die()
-		s.until(s.nodes[0], Down, 2*time.Second)
+		s.until(s.nodes[0], gossip.Down, 2*time.Second)
 	}
 }
 
@@ -92,26 +94,26 @@ func TestHolds(t *testing.T) {
 		begin := func(t *testing.T) (*simulation, *node, time.Duration) {
 			s := simulate(t, 20, 1)
 			test.begin(s.nodes[0])
-			return s, s.nodes[0], s.until(s.nodes[0], Held, test.heldWithin)
+			return s, s.nodes[0], s.until(s.nodes[0], gossip.Held, test.heldWithin)
 		}
 		t.Run(test.name+" is bounded", func(t *testing.T) {
 			s, n, took := begin(t)
 			s.run(test.hold - took - 100*time.Millisecond)
-			s.until(n, Held, 0)
-			s.until(n, Down, time.Second)
+			s.until(n, gossip.Held, 0)
+			s.until(n, gossip.Down, time.Second)
 		})
 		t.Run(test.name+" ends in death", func(t *testing.T) {
 			s, n, _ := begin(t)
 			s.run(time.Second)
 			n.die()
-			s.until(n, Down, 330*time.Millisecond)
+			s.until(n, gossip.Down, 330*time.Millisecond)
 		})
 		t.Run(test.name+" ends well", func(t *testing.T) {
 			s, n, _ := begin(t)
 			s.run(time.Second)
 			n.stalledUntil = 0
 			n.start()
-			s.until(n, Up, 100*time.Millisecond)
+			s.until(n, gossip.Up, 100*time.Millisecond)
 			if s.deaths > 0 {
 				t.Errorf("%d false deaths", s.deaths)
 			}
@@ -125,8 +127,8 @@ func TestANewSpeakerHoldsANodeThatIsRestarting(t *testing.T) {
 	s.nodes[1].stop()
 	s.run(time.Second)
 	s.nodes[1].start()
-	s.until(s.nodes[0], Held, time.Second)
-	s.until(s.nodes[1], Up, time.Second)
+	s.until(s.nodes[0], gossip.Held, time.Second)
+	s.until(s.nodes[1], gossip.Up, time.Second)
 	if s.deaths > 0 {
 		t.Errorf("%d false deaths", s.deaths)
 	}
@@ -142,14 +144,14 @@ func TestACrashLoopCannotExtendAHold(t *testing.T) {
 		n.start()
 		s.run(200 * time.Millisecond)
 	}
-	s.until(n, Down, 0)
+	s.until(n, gossip.Down, 0)
 }
 
 func TestZeroHoldHandsOverAtOnce(t *testing.T) {
 	s := simulate(t, 4, 1)
 	s.nodes[0].detector.restartHold = 0
 	s.nodes[0].stop()
-	s.until(s.nodes[0], Down, 10*time.Millisecond)
+	s.until(s.nodes[0], gossip.Down, 10*time.Millisecond)
 }
 
 func TestTheSmallerSideOfAPartitionJoinsAnew(t *testing.T) {
@@ -165,7 +167,7 @@ func TestTheSmallerSideOfAPartitionJoinsAnew(t *testing.T) {
 				s.cut = nil
 				s.run(time.Second)
 				for _, n := range s.nodes {
-					s.until(n, Up, 0)
+					s.until(n, gossip.Up, 0)
 					if want := n.index < test.small || 2*test.small == test.size; (n.rejoins > 0) != want {
 						t.Errorf("%s joined anew %d times, want any: %t", n.name, n.rejoins, want)
 					}
@@ -179,9 +181,9 @@ func TestALongStallMakesASpeakerJoinAnew(t *testing.T) {
 	s := simulate(t, 4, 1)
 	n := s.nodes[0]
 	n.stalledUntil = s.now + 2*silenceHold
-	s.until(n, Down, 2*silenceHold)
-	s.until(n, Up, 2*silenceHold)
-	if n.rejoins != 1 || slices.ContainsFunc(n.detector.ring, func(p *peer) bool { return p.state != Up }) {
+	s.until(n, gossip.Down, 2*silenceHold)
+	s.until(n, gossip.Up, 2*silenceHold)
+	if n.rejoins != 1 || slices.ContainsFunc(n.detector.ring, func(p *peer) bool { return p.state != gossip.Up }) {
 		t.Errorf("it joined anew %d times, and must do so once and blame nobody", n.rejoins)
 	}
 }
@@ -197,15 +199,15 @@ func TestAVouchedNodeLivesAsLongAsItsKernel(t *testing.T) {
 	}
 	s.run(time.Minute)
 	for _, n := range s.nodes {
-		s.until(n, Blocked, 0)
+		s.until(n, gossip.Blocked, 0)
 	}
 	s.nodes[0].die()
-	s.until(s.nodes[0], Down, 330*time.Millisecond)
+	s.until(s.nodes[0], gossip.Down, 330*time.Millisecond)
 	if s.deaths > 0 {
 		t.Errorf("%d false deaths", s.deaths)
 	}
 	s.gossipBlocked = false
-	s.until(s.nodes[1], Up, time.Second)
+	s.until(s.nodes[1], gossip.Up, time.Second)
 }
 
 func TestReplayedAcksKeepNoNodeAlive(t *testing.T) {
@@ -217,7 +219,7 @@ func TestReplayedAcksKeepNoNodeAlive(t *testing.T) {
 		watcher.do(func(d *detector) { d.receive(victim.address, recorded) })
 		s.run(5 * time.Millisecond)
 	}
-	s.until(victim, Down, 0)
+	s.until(victim, gossip.Down, 0)
 }
 
 // TestCost prints, with -v, the figures that the documentation gives.
@@ -244,10 +246,10 @@ func TestCost(t *testing.T) {
 		sent()
 		victim := s.nodes[0]
 		victim.die()
-		took := s.until(victim, Down, timersFor(DefaultFailoverTime, size).failover*11/10)
+		took := s.until(victim, gossip.Down, timersFor(DefaultFailoverTime, size).failover*11/10)
 		mean, most := sent()
 		victim.start()
-		joined := s.until(victim, Up, 2*time.Second)
+		joined := s.until(victim, gossip.Up, 2*time.Second)
 		if s.deaths > 0 {
 			t.Errorf("%d nodes: %d false deaths", size, s.deaths)
 		}

@@ -5,7 +5,7 @@
 // in which each pings the next two. When a ping goes unanswered, the watcher tries
 // through other nodes and asks the node's kernel, which answers even when its speaker
 // is stalled or restarting. If all is silent it alerts everyone, and each then
-// probes for itself: no node takes another's word for a death.
+// probes for itself: no node relies on another's verdict.
 //
 // detector.go and receive.go are the protocol, free of sockets and clocks so that it
 // can be simulated. This file connects it to the network.
@@ -27,6 +27,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lb-controller/lb-controller/internal/kube"
+	"github.com/lb-controller/lb-controller/internal/speaker/gossip"
 )
 
 // Options configure a Monitor.
@@ -42,27 +43,6 @@ type Options struct {
 	Registerer prometheus.Registerer
 }
 
-// Peer is what is known of another node.
-type Peer struct {
-	State State
-	// Restarting is true for a Held node that said so itself.
-	Restarting bool
-	// Failed is true for a node that says that it cannot serve.
-	Failed bool
-}
-
-// View is what this node knows at one moment.
-type View struct {
-	Peers map[string]Peer
-	// Joining is true until Ready is called, and again whenever this node is found to
-	// have been cut off or stalled. It must not announce then.
-	Joining bool
-	// Apart is true while it may be this node, and not the others, that is cut off.
-	Apart bool
-	// Disowned grows whenever a peer turns out to have taken this node for dead.
-	Disowned int
-}
-
 // Monitor takes part in gossip. Its methods are safe for concurrent use.
 type Monitor struct {
 	options Options
@@ -71,7 +51,8 @@ type Monitor struct {
 	mu       sync.Mutex
 	detector *detector
 	wire     *wire
-	news     bool
+	// view is nil when the detector has news.
+	view *gossip.View
 }
 
 // wire is the real network.
@@ -181,7 +162,7 @@ func (m *Monitor) do(f func(*detector)) {
 		m.kick.Signal()
 	}
 	if m.detector.changed {
-		m.detector.changed, m.news = false, true
+		m.detector.changed, m.view = false, nil
 		m.options.Wake.Signal()
 	}
 }
@@ -234,18 +215,15 @@ func (m *Monitor) Reconnected() {
 // Recheck makes every node that is Down Unknown, until it has been probed again.
 func (m *Monitor) Recheck() { m.do((*detector).recheck) }
 
-// News returns the view, if it may have changed since the last call.
-func (m *Monitor) News() (View, bool) {
+// View returns what is known. It is a new pointer after each change.
+func (m *Monitor) View() *gossip.View {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if !m.news {
-		return View{}, false
+	if d := m.detector; m.view == nil {
+		m.view = &gossip.View{Peers: make(map[string]gossip.Peer, len(d.ring)), Joining: d.phase == starting, Apart: d.phase == apart, Disowned: d.disowned}
+		for _, p := range d.ring {
+			m.view.Peers[p.name] = gossip.Peer{State: p.state, Restarting: p.restarting, Failed: p.failed, Renewing: p.vouched}
+		}
 	}
-	m.news = false
-	d := m.detector
-	view := View{Peers: make(map[string]Peer, len(d.ring)), Joining: d.phase == starting, Apart: d.phase == apart, Disowned: d.disowned}
-	for _, p := range d.ring {
-		view.Peers[p.name] = Peer{State: p.state, Restarting: p.restarting, Failed: p.failed}
-	}
-	return view, true
+	return m.view
 }

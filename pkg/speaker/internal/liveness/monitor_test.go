@@ -16,6 +16,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lb-controller/lb-controller/internal/speaker/gossip"
 	"github.com/lb-controller/lb-controller/internal/testenv"
 )
 
@@ -62,12 +63,9 @@ func runMember(settings string) error {
 	}
 	monitor.SetMembers(members)
 	go func() {
-		var last View
+		last := &gossip.View{}
 		for range wake {
-			view, news := monitor.News()
-			if !news {
-				continue
-			}
+			view := monitor.View()
 			for name, peer := range view.Peers {
 				if peer.State != last.Peers[name].State {
 					fmt.Println(name, peer.State)
@@ -114,7 +112,7 @@ func newCluster(t *testing.T, size int, format string) *cluster {
 		c.start(i, 1)
 	}
 	for i := range size {
-		c.await(i, Up)
+		c.await(i, gossip.Up)
 	}
 	return c
 }
@@ -161,13 +159,13 @@ func (c *cluster) drop(match string) {
 }
 
 // allSay checks that every other member holds the subject to be in one of the states.
-func (c *cluster) allSay(subject int, states ...State) func() error {
+func (c *cluster) allSay(subject int, states ...gossip.State) func() error {
 	return func() error {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		for i := range c.hosts {
 			got := c.states[[2]int{i, subject}]
-			if i != subject && !slices.ContainsFunc(states, func(s State) bool { return s.String() == got }) {
+			if i != subject && !slices.ContainsFunc(states, func(s gossip.State) bool { return s.String() == got }) {
 				return fmt.Errorf("%d holds %d to be %q, want %v", i, subject, got, states)
 			}
 		}
@@ -175,7 +173,7 @@ func (c *cluster) allSay(subject int, states ...State) func() error {
 	}
 }
 
-func (c *cluster) await(subject int, state State) {
+func (c *cluster) await(subject int, state gossip.State) {
 	c.t.Helper()
 	testenv.Eventually(c.t, patience, c.allSay(subject, state))
 }
@@ -192,13 +190,13 @@ func TestEitherSignOfLifeFromTheKernelHoldsANode(t *testing.T) {
 			c := newCluster(t, 3, test.format)
 			c.drop(test.blocked)
 			c.signal(0, syscall.SIGTERM)
-			c.await(0, Held)
-			testenv.Consistently(t, time.Second, c.allSay(0, Held))
+			c.await(0, gossip.Held)
+			testenv.Consistently(t, time.Second, c.allSay(0, gossip.Held))
 			c.lan.IP(t, "link set "+c.ports[0]+" down")
-			c.await(0, Down)
+			c.await(0, gossip.Down)
 			c.lan.IP(t, "link set "+c.ports[0]+" up")
 			c.start(0, 1)
-			c.await(0, Up)
+			c.await(0, gossip.Up)
 		})
 	}
 }
@@ -207,12 +205,12 @@ func TestAProcessWithAnotherKeyCannotTakePart(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, 3, ipv4Format)
 	c.signal(0, syscall.SIGTERM)
-	c.await(0, Held)
+	c.await(0, gossip.Held)
 	c.start(0, 2)
-	testenv.Consistently(t, 1500*time.Millisecond, c.allSay(0, Held))
+	testenv.Consistently(t, 1500*time.Millisecond, c.allSay(0, gossip.Held))
 	c.signal(0, syscall.SIGKILL)
 	c.start(0, 1)
-	c.await(0, Up)
+	c.await(0, gossip.Up)
 }
 
 // TestSoak is for a machine that something else overloads. Each cluster ends with a
@@ -234,12 +232,12 @@ func TestSoak(t *testing.T) {
 			c.mu.Lock()
 			load, _ := os.ReadFile("/proc/loadavg")
 			t.Logf("changes of state in %v: %v; load average %s", duration, c.changes, load)
-			if c.changes[Down.String()] > 0 {
+			if c.changes[gossip.Down.String()] > 0 {
 				t.Error("a live node was declared Down")
 			}
 			c.mu.Unlock()
 			c.lan.IP(t, "link set "+c.ports[0]+" down")
-			c.await(0, Down)
+			c.await(0, gossip.Down)
 		})
 	}
 }

@@ -1,6 +1,10 @@
 package liveness
 
-import "net/netip"
+import (
+	"net/netip"
+
+	"github.com/lb-controller/lb-controller/internal/speaker/gossip"
+)
 
 // A node's address and its Speaker object change at different times, in either order, and the API
 // server may be away. So a peer is probed where it last answered, and moves only by answering a
@@ -14,7 +18,7 @@ func (d *detector) move() {
 
 // relist takes a new address from a peer's Speaker object.
 func (d *detector) relist(p *peer, address netip.AddrPort) {
-	if p.listed = address; p.state == Up {
+	if p.listed = address; p.state == gossip.Up {
 		d.net.send(address, d.pingFor(p))
 		return
 	}
@@ -25,7 +29,7 @@ func (d *detector) relist(p *peer, address netip.AddrPort) {
 // noteSource reports whether a ping came from an address that is worth trying. A node with
 // several may always send from another than it is probed at, so there must be some cause.
 func (p *peer) noteSource(source netip.AddrPort, m message) bool {
-	if m.relayed || source == p.address || source.Port() != p.listed.Port() || !m.moved && p.state == Up && p.misses == 0 {
+	if m.relayed || source == p.address || source.Port() != p.listed.Port() || !m.moved && p.state == gossip.Up && p.misses == 0 {
 		return false
 	}
 	p.heard = source

@@ -4,6 +4,8 @@ import (
 	"net/netip"
 	"testing"
 	"time"
+
+	"github.com/lb-controller/lb-controller/internal/speaker/gossip"
 )
 
 func TestARenumberedNodeStaysUp(t *testing.T) {
@@ -30,13 +32,13 @@ func TestARenumberedNodeStaysUp(t *testing.T) {
 				for _, step := range steps {
 					step(subject)
 					for range 300 {
-						if s.run(10 * time.Millisecond); s.dissenter(subject, Up) != nil {
-							t.Fatalf("%s, %d nodes, seed %d: it is not Up for %s", name, size, seed, s.dissenter(subject, Up).name)
+						if s.run(10 * time.Millisecond); s.dissenter(subject, gossip.Up) != nil {
+							t.Fatalf("%s, %d nodes, seed %d: it is not Up for %s", name, size, seed, s.dissenter(subject, gossip.Up).name)
 						}
 					}
 				}
 				subject.die()
-				s.until(subject, Down, 2*time.Second)
+				s.until(subject, gossip.Down, 2*time.Second)
 			}
 		}
 	}

@@ -1,6 +1,10 @@
 package liveness
 
-import "net/netip"
+import (
+	"net/netip"
+
+	"github.com/lb-controller/lb-controller/internal/speaker/gossip"
+)
 
 func (d *detector) receive(source netip.AddrPort, m message) {
 	if m.to != d.name {
@@ -27,7 +31,7 @@ func (d *detector) receive(source netip.AddrPort, m message) {
 			d.acked(p, m)
 		}
 	case alert:
-		if suspect := d.byName[m.about]; suspect != nil && suspect.state != Down && suspect.misses < alertMisses {
+		if suspect := d.byName[m.about]; suspect != nil && suspect.state != gossip.Down && suspect.misses < alertMisses {
 			suspect.misses, suspect.next, d.urgent = alertMisses, d.now, true
 			if suspect.unacked > 0 {
 				// An old answer from its kernel says nothing of now.
@@ -44,18 +48,18 @@ func (d *detector) isNews(p *peer, m message) bool {
 	}
 	switch m.phase {
 	case ready:
-		return p.state != Up
+		return p.state != gossip.Up
 	case apart:
-		return p.state != Up && (p.state != Down || d.phase == apart)
+		return p.state != gossip.Up && (p.state != gossip.Down || d.phase == apart)
 	}
-	return p.state != Down && !p.restarting
+	return p.state != gossip.Down && !p.restarting
 }
 
 func (d *detector) acked(p *peer, m message) {
 	d.net.forget(p.address)
 	p.stamp, p.unacked, p.misses, p.alerted, p.vouched, p.next = m.stamp, 0, 0, false, false, never
 	announces := m.phase == ready || m.phase == apart
-	if d.phase == apart && (d.alone || announces && (m.disowned || p.state == Down)) {
+	if d.phase == apart && (d.alone || announces && (m.disowned || p.state == gossip.Down)) {
 		d.rejoin()
 	}
 	if m.disowned && !p.disownsUs && d.announces() {
@@ -67,16 +71,16 @@ func (d *detector) acked(p *peer, m message) {
 	}
 
 	switch {
-	case m.phase == ready, m.phase == apart && p.state != Down:
-		d.declare(p, Up)
-	case p.state == Down:
-	case p.state != Held:
+	case m.phase == ready, m.phase == apart && p.state != gossip.Down:
+		d.declare(p, gossip.Up)
+	case p.state == gossip.Down:
+	case p.state != gossip.Held:
 		d.hold(p, m.hold)
 	case !p.restarting:
 		// Counted from the start of the hold, so that a crash loop cannot go on extending it.
 		p.heldUntil = p.heldSince + m.hold
 	}
-	if p.state == Held {
+	if p.state == gossip.Held {
 		d.changed = d.changed || !p.restarting
 		p.restarting, p.next = true, min(d.now+slowProbe, p.heldUntil)
 	}
@@ -90,7 +94,7 @@ func (p *peer) failedBy(m message) bool {
 func (d *detector) messageTo(name string, kind kind) message {
 	p := d.byName[name]
 	return message{
-		kind: kind, phase: d.phase, disowned: p != nil && p.state == Down, failed: d.failed, moved: d.moved,
+		kind: kind, phase: d.phase, disowned: p != nil && p.state == gossip.Down, failed: d.failed, moved: d.moved,
 		hold: d.restartHold, from: d.name, to: name,
 	}
 }
@@ -116,7 +120,7 @@ func (d *detector) greet() {
 
 func (d *detector) alertAll(suspect *peer) {
 	for _, p := range d.ring {
-		if p != suspect && p.state != Down {
+		if p != suspect && p.state != gossip.Down {
 			m := d.messageTo(p.name, alert)
 			m.about = suspect.name
 			d.net.send(p.address, m)

@@ -7,6 +7,8 @@ import (
 	"net/netip"
 	"testing"
 	"time"
+
+	"github.com/lb-controller/lb-controller/internal/speaker/gossip"
 )
 
 const latency = 250 * time.Microsecond
@@ -76,7 +78,7 @@ func simulate(t *testing.T, size int, seed uint64) *simulation {
 		n.start()
 		// Most scenarios begin in a cluster that has long been running.
 		for _, p := range n.detector.ring {
-			p.state, p.next = Up, never
+			p.state, p.next = gossip.Up, never
 		}
 		n.detector.phase, n.joined = ready, true
 	}
@@ -97,7 +99,7 @@ func (s *simulation) run(duration time.Duration) {
 }
 
 // until runs until every other running speaker holds a node to be in a state, and says how long that took.
-func (s *simulation) until(subject *node, state State, limit time.Duration) time.Duration {
+func (s *simulation) until(subject *node, state gossip.State, limit time.Duration) time.Duration {
 	s.t.Helper()
 	start := s.now
 	for s.dissenter(subject, state) != nil {
@@ -110,7 +112,7 @@ func (s *simulation) until(subject *node, state State, limit time.Duration) time
 	return s.now - start
 }
 
-func (s *simulation) dissenter(subject *node, state State) *node {
+func (s *simulation) dissenter(subject *node, state gossip.State) *node {
 	for _, n := range s.nodes {
 		if n != subject && n.detector != nil && n.thinks(subject) != state {
 			return n
@@ -119,7 +121,7 @@ func (s *simulation) dissenter(subject *node, state State) *node {
 	return nil
 }
 
-func (n *node) thinks(other *node) State { return n.detector.byName[other.name].state }
+func (n *node) thinks(other *node) gossip.State { return n.detector.byName[other.name].state }
 
 func (n *node) start() {
 	n.detector = newDetector(n.name, DefaultFailoverTime, DefaultRestartHold, uint64(n.now), n)
@@ -169,8 +171,8 @@ func (n *node) do(f func(*detector)) {
 	d.changed = false
 	settled := true
 	for _, p := range d.ring {
-		settled = settled && p.state != Unknown
-		if isDown := p.state == Down; isDown != n.down[p.name] {
+		settled = settled && p.state != gossip.Unknown
+		if isDown := p.state == gossip.Down; isDown != n.down[p.name] {
 			if n.down[p.name] = isDown; isDown && !n.byIP[p.address].dead {
 				n.deaths++
 			}

@@ -1,0 +1,56 @@
+package decide
+
+import "time"
+
+// queue has the LoadBalancers whose elections are due, by name.
+type queue struct {
+	// urgent is emptied in every turn. later is worked off a little at a time from notBefore on,
+	// so that a change to every election does not delay a failover.
+	urgent, later map[string]bool
+	notBefore     time.Time
+	// losses counts the nodes that dropped out since later was last empty.
+	losses int
+}
+
+func newQueue() queue { return queue{urgent: map[string]bool{}, later: map[string]bool{}} }
+
+func (q *queue) everything(all *services, when time.Time) {
+	if len(q.later) == 0 || when.Before(q.notBefore) {
+		q.notBefore = when
+	}
+	for name := range all.byName {
+		q.later[name] = true
+	}
+}
+
+// lose hurries the elections that this node may win now that others have dropped out.
+// A loss leaves the order of the rest as it was, so those are the ones where it ranked next.
+func (q *queue) lose(all *services, nodes int) {
+	if nodes == 0 {
+		return
+	}
+	if len(q.later) == 0 {
+		q.losses = 0
+	}
+	q.losses += nodes
+	near := func(rank int) bool { return rank != unranked && rank <= q.losses }
+	for name, s := range all.byName {
+		if near(s.layer2Rank) || s.oneEntry && near(s.bgpRank) || s.standsIn {
+			q.urgent[name] = true
+		}
+	}
+}
+
+func (q *queue) done(name string) {
+	delete(q.urgent, name)
+	delete(q.later, name)
+}
+
+// schedule asks for the turn that the remaining elections need.
+func (q *queue) schedule(t *turn) {
+	if len(q.urgent) > 0 {
+		t.wakeAt(t.now)
+	} else if len(q.later) > 0 {
+		t.wakeAt(q.notBefore)
+	}
+}

@@ -1,0 +1,52 @@
+package routes
+
+import "time"
+
+const (
+	// medTick is shorter than a failover, so a successor beats its predecessor.
+	medTick = 200 * time.Millisecond
+	// medNodes is how many nodes can become active within one tick and still differ.
+	medNodes = 256
+	// medCycle keeps ticks times medNodes below medFirstStandby. At its end active nodes send their routes again.
+	medCycle = 28 * 24 * time.Hour
+
+	medRankStep     = 1 << 26
+	medFirstStandby = 1<<32 - worstRank*medRankStep
+)
+
+// rankTaken is when a node took its rank, and its place then among all the Nodes, by name.
+type rankTaken struct {
+	since time.Time
+	index int
+}
+
+// rankMED settles which of two nodes wins while they claim the same rank; the lower value does.
+//
+// Of two active nodes the newer wins, since the older has died and its route has yet to time out.
+// In a partition both may be as new, and a router would split the traffic: there the index decides.
+// Of two standbys the older wins, since it has yet to learn that everyone moved up.
+func rankMED(rank int, t rankTaken) uint32 {
+	if rank == 0 {
+		ticks := t.since.Sub(t.since.Truncate(medCycle)) / medTick
+		return medFirstStandby - 1 - uint32(ticks)*medNodes - uint32(t.index%medNodes)
+	}
+	return medFirstStandby + uint32(rank-1)*medRankStep + uint32(t.since.Unix()%medRankStep)
+}
+
+// renewActive starts the active claims afresh in a new cycle. With its old MED, a node that
+// died later would beat its successor.
+func (t *Table) renewActive() {
+	cycle := t.now().Truncate(medCycle)
+	if cycle.Equal(t.cycle) {
+		return
+	}
+	t.cycle = cycle
+	for address, c := range t.claims {
+		if c.Single && c.Rank == 0 && !c.since.Truncate(medCycle).Equal(cycle) {
+			c.rankTaken, t.dirty[hostPrefix(address)] = rankTaken{cycle, t.NodeIndex}, struct{}{}
+		}
+	}
+}
+
+// NextFlush is when Flush must be called, even if nothing else has happened.
+func (t *Table) NextFlush() time.Time { return t.cycle.Add(medCycle) }
