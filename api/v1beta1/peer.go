@@ -105,7 +105,7 @@ type BGPPeerSpec struct {
 	// EBGPMultiHop makes BFD multihop on an eBGP session. BGP reaches a distant router without it.
 	// +optional
 	EBGPMultiHop bool `json:"ebgpMultiHop,omitempty"`
-	// VRF is not honoured: a peer that sets it is not accepted.
+	// VRF names the nodes' VRF device in which the router is reached.
 	// +optional
 	VRF string `json:"vrf,omitempty"`
 	// DisableMP is deprecated, and has no effect.

@@ -82,6 +82,8 @@ type Pool struct {
 	Nodes *v1beta1.NodeAddresses
 	// SkipProbe gives addresses out without asking the link whether a host has them.
 	SkipProbe bool
+	// ReplyViaAnnouncer lets only the node that announces an address send from it.
+	ReplyViaAnnouncer bool `json:",omitempty"`
 }
 
 // Selectors matches what any of its members matches. An empty list matches everything.
@@ -136,6 +138,8 @@ type Peer struct {
 	Address   netip.Addr
 	Interface string
 	Port      uint16
+	// VRF is the device whose routes lead to the router, or empty for the default VRF.
+	VRF string `json:",omitempty"`
 	// Source and RouterID are invalid when not set.
 	Source, RouterID netip.Addr
 	// Connect is 0 when not set.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"net/netip"
+	"strings"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -17,6 +18,8 @@ const (
 	longestTimer = 65535 * time.Second
 	// longestPassword is the kernel's TCP_MD5SIG_MAXKEYLEN.
 	longestPassword = 80
+	// longestDeviceName is the kernel's IFNAMSIZ, less the closing zero.
+	longestDeviceName = 15
 )
 
 func readPeer(o *object, profiles map[string]BFD, password func(namespace, secret string) (string, error)) Peer {
@@ -40,8 +43,12 @@ func readPeer(o *object, profiles map[string]BFD, password func(namespace, secre
 			o.warn("bfdProfile: there is no valid BFDProfile named %q, so the session runs without BFD. Create it, or correct the name.", spec.BFDProfile)
 		}
 	}
-	if spec.VRF != "" {
-		o.fail("vrf %q is not supported, and a session in the default VRF could reach the wrong router. Remove vrf, or the peer.", spec.VRF)
+	// FRR, which MetalLB hands the name to, calls the default VRF so.
+	if p.VRF = strings.TrimSpace(spec.VRF); p.VRF == "default" {
+		p.VRF = ""
+	}
+	if len(p.VRF) > longestDeviceName || strings.ContainsAny(p.VRF, "/:$ \t\n") {
+		o.fail("vrf: %q cannot be a device's name. Write the name that `ip vrf` shows on the nodes.", spec.VRF)
 	}
 	if spec.DisableMP {
 		o.warn("disableMP has no effect: a session carries only its own IP family unless dualStackAddressFamily is set. Remove it.")
@@ -143,7 +150,7 @@ func (p *Peer) readPassword(o *object, spec v1beta1.BGPPeerSpec, password func(n
 
 // peersClash speaks only when there is no doubt. Each speaker sorts out the rest for its node.
 func peersClash(p, older Peer) string {
-	if p.Address != older.Address || p.Interface != older.Interface || p.Port != older.Port || p.Source != older.Source || !p.Nodes.equal(older.Nodes) {
+	if p.Address != older.Address || p.Interface != older.Interface || p.Port != older.Port || p.Source != older.Source || p.VRF != older.VRF || !p.Nodes.equal(older.Nodes) {
 		return ""
 	}
 	return fmt.Sprintf("BGPPeer %s already connects the same nodes to %s. Delete one of the two, or give them different nodeSelectors or sourceAddresses.",

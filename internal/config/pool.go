@@ -26,10 +26,12 @@ func readPool(o *object) Pool {
 			Audience:              readAudience(o, spec.ServiceAllocation),
 			ReservedPorts:         readReservedPorts(o, spec.ReservedPorts),
 			ShareAcrossNamespaces: spec.ShareAcrossNamespaces || o.MetalLB,
+			ForbidEgress:          spec.AllowEgress != nil && !*spec.AllowEgress,
 		},
-		Labels:    o.source.GetLabels(),
-		SkipProbe: spec.Probe != nil && !*spec.Probe,
-		Nodes:     spec.NodeAddresses,
+		ReplyViaAnnouncer: spec.ReplyViaAnnouncer,
+		Labels:            o.source.GetLabels(),
+		SkipProbe:         spec.Probe != nil && !*spec.Probe,
+		Nodes:             spec.NodeAddresses,
 	}
 	switch {
 	case len(spec.Addresses) == 0 && p.Nodes == nil:
@@ -44,6 +46,10 @@ func readPool(o *object) Pool {
 		o.selectors("nodeAddresses.nodeSelectors", p.Nodes.NodeSelectors)
 	}
 	p.Ranges = readRanges(o, spec.Addresses)
+	p.Gateways = readGateways(o, spec.Gateways, p)
+	if p.Nodes != nil && p.ReplyViaAnnouncer {
+		o.warn("replyViaAnnouncer has no effect: on node addresses, replies always leave from the node that has the address. Remove it.")
+	}
 	if spec.AutoPorts != "" {
 		var err error
 		if p.AutoPorts, err = ports.ParseRange(spec.AutoPorts); err != nil {
@@ -51,6 +57,41 @@ func readPool(o *object) Pool {
 		}
 	}
 	return p
+}
+
+// readGateways takes one outside the pool's subnet too, such as fe80::1: only a node can tell whether it is on a link.
+func readGateways(o *object, entries []string, p Pool) (gateways []netip.Addr) {
+	for _, entry := range entries {
+		gateway, ok := parseAddr(entry)
+		switch {
+		case p.Nodes != nil:
+			o.fail("gateways: packets from node addresses follow the nodes' own routes. Remove gateways, or use a pool with addresses of its own.")
+		case strings.Contains(entry, "$") || strings.Contains(entry, "{{"):
+			o.fail("gateways: %q is an unsubstituted variable. Substitute it before applying the file, or write the address.", entry)
+		case !ok:
+			o.fail("gateways: %q is not an IP address. Write one such as 192.0.2.1 in each list item, with no prefix length or zone.", entry)
+		case !gateway.IsGlobalUnicast() && !gateway.IsLinkLocalUnicast():
+			o.fail("gateways: %q is no router's address. Correct it.", entry)
+		case gatewayFor(gateways, gateway).IsValid():
+			o.fail("gateways: %s and %s are of one IP family. Keep at most one of each.", gatewayFor(gateways, gateway), gateway)
+		case !slices.ContainsFunc(p.Ranges, func(r allocator.Range) bool { return r.First.Is4() == gateway.Is4() }):
+			o.warn("gateways: %s has no effect, since the pool has no address of its IP family. Remove it.", gateway)
+		}
+		gateways = append(gateways, gateway)
+	}
+	return gateways
+}
+
+// GatewayFor gives the pool's gateway in the family of ip, or the zero Addr.
+func (p Pool) GatewayFor(ip netip.Addr) netip.Addr { return gatewayFor(p.Gateways, ip) }
+
+func gatewayFor(gateways []netip.Addr, ip netip.Addr) netip.Addr {
+	for _, gateway := range gateways {
+		if gateway.Is4() == ip.Is4() {
+			return gateway
+		}
+	}
+	return netip.Addr{}
 }
 
 func readAudience(o *object, spec *v1beta1.ServiceAllocation) *allocator.Audience {

@@ -218,7 +218,8 @@ spec:
                   By default that session is kept free while the daemon runs, and for two minutes more.
                 type: boolean
               vrf:
-                description: 'VRF is not honoured: a peer that sets it is not accepted.'
+                description: VRF names the nodes' VRF device in which the router is
+                  reached.
                 type: string
             required:
             - myASN

@@ -21,6 +21,8 @@ import (
 type Path struct {
 	Local, Remote netip.Addr
 	MultiHop      bool
+	// VRF is the device that has the addresses, or empty.
+	VRF string
 }
 
 func (p Path) port() uint16 {
@@ -30,7 +32,9 @@ func (p Path) port() uint16 {
 	return singleHopPort
 }
 
-func (p Path) listenAddress() netip.AddrPort { return netip.AddrPortFrom(p.Local, p.port()) }
+func (p Path) listenAddress() localAddress {
+	return localAddress{netip.AddrPortFrom(p.Local, p.port()), p.VRF}
+}
 
 // Status is a session's state and counts.
 type Status struct {
@@ -46,7 +50,7 @@ type Server struct {
 
 	// lifecycle makes a session's farewell end before its successor starts.
 	lifecycle sync.Mutex
-	listeners map[netip.AddrPort]*net.UDPConn
+	listeners map[localAddress]*net.UDPConn
 
 	// mu guards reads of sessions. A write needs both locks.
 	mu       sync.Mutex
@@ -60,7 +64,7 @@ func New(registerer prometheus.Registerer) *Server {
 			Name: "lb_controller_bfd_packets_dropped_total",
 			Help: "BFD packets that were discarded, by reason.",
 		}, []string{"reason"}),
-		listeners: map[netip.AddrPort]*net.UDPConn{},
+		listeners: map[localAddress]*net.UDPConn{},
 		sessions:  map[Path]*session{},
 	}
 	for _, reason := range []dropReason{dropMalformed, dropAuthenticated, dropNoSession, dropTTL, dropBacklog} {
@@ -95,7 +99,7 @@ func (s *Server) Open(path Path, settings config.BFD, wake kube.Wake) (*Client, 
 }
 
 func (s *Server) start(path Path, settings config.BFD) (*session, error) {
-	sender, err := newSender(path.Local)
+	sender, err := newSender(path.Local, path.VRF)
 	if err != nil {
 		return nil, err
 	}
@@ -106,7 +110,7 @@ func (s *Server) start(path Path, settings config.BFD) (*session, error) {
 			return nil, fmt.Errorf("%w; stop the other BFD daemon on this node, or drop bfdProfile", err)
 		}
 		s.listeners[address] = conn
-		go s.read(conn, path.Local, path.MultiHop)
+		go s.read(conn, path)
 	}
 	started := &session{
 		path:         path,
@@ -139,7 +143,8 @@ func (s *Server) withDiscriminator(discriminator uint32) *session {
 	return nil
 }
 
-func (s *Server) read(conn *net.UDPConn, local netip.Addr, multiHop bool) {
+// read serves every path that differs from this one only in its Remote.
+func (s *Server) read(conn *net.UDPConn, path Path) {
 	data, control := make([]byte, 256), make([]byte, 64)
 	for {
 		n, controlLength, _, from, err := conn.ReadMsgUDPAddrPort(data, control)
@@ -149,7 +154,7 @@ func (s *Server) read(conn *net.UDPConn, local netip.Addr, multiHop bool) {
 		if err != nil {
 			continue
 		}
-		path := Path{Local: local, Remote: from.Addr().Unmap(), MultiHop: multiHop}
+		path.Remote = from.Addr().Unmap()
 		if reason := s.dispatch(path, ttlOf(control[:controlLength]), data[:n]); reason != "" {
 			s.dropped.WithLabelValues(string(reason)).Inc()
 		}
@@ -168,7 +173,7 @@ func (s *Server) dispatch(path Path, ttl uint8, data []byte) dropReason {
 	}
 	s.mu.Unlock()
 	switch {
-	case target == nil || target.path.MultiHop != path.MultiHop:
+	case target == nil || target.path.MultiHop != path.MultiHop || target.path.VRF != path.VRF:
 		return dropNoSession
 	case ttl < target.lowestTTL():
 		return dropTTL

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"golang.org/x/sys/unix"
+	"golang.org/x/net/ipv4"
 
 	"github.com/lb-controller/lb-controller/internal/config"
 	"github.com/lb-controller/lb-controller/internal/kube"
@@ -92,13 +92,13 @@ func TestBadPacketsAreCountedAndDropped(t *testing.T) {
 		}
 		c := open(t, New(registry), path, settings)
 		send := func(from netip.Addr, ttl int, data []byte) {
-			conn, err := newSender(from)
+			conn, err := newSender(from, "")
 			if err == nil {
 				defer conn.Close()
-				err = setOptions(conn, []socketOption{{unix.IPPROTO_IP, unix.IP_TTL, ttl}})
+				err = ipv4.NewConn(conn).SetTTL(ttl)
 			}
 			if err == nil {
-				_, err = conn.WriteToUDPAddrPort(data, path.listenAddress())
+				_, err = conn.WriteToUDPAddrPort(data, path.listenAddress().AddrPort)
 			}
 			if err != nil {
 				t.Fatal(err)

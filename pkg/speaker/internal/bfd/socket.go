@@ -1,12 +1,13 @@
 package bfd
 
 import (
+	"context"
 	"encoding/binary"
 	"errors"
-	"fmt"
 	"math/rand/v2"
 	"net"
 	"net/netip"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 )
@@ -22,8 +23,14 @@ const (
 
 type socketOption struct{ level, name, value int }
 
+// localAddress is where a socket is bound. Each VRF may have the same address.
+type localAddress struct {
+	netip.AddrPort
+	vrf string
+}
+
 // listen opens a socket that tells the TTL of what it receives, and sends with the highest.
-func listen(local netip.AddrPort) (*net.UDPConn, error) {
+func listen(local localAddress) (*net.UDPConn, error) {
 	options := []socketOption{
 		{unix.IPPROTO_IP, unix.IP_RECVTTL, 1},
 		{unix.IPPROTO_IP, unix.IP_TTL, maxTTL},
@@ -36,24 +43,27 @@ func listen(local netip.AddrPort) (*net.UDPConn, error) {
 			{unix.IPPROTO_IPV6, unix.IPV6_TCLASS, networkControl},
 		}
 	}
-	conn, err := net.ListenUDP("udp", net.UDPAddrFromAddrPort(local))
+	config := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) error {
+		return errors.Join(bindToDevice(raw, local.vrf), setOptions(raw, options))
+	}}
+	conn, err := config.ListenPacket(context.Background(), "udp", local.String())
 	if err != nil {
 		return nil, err
 	}
-	if err := setOptions(conn, options); err != nil {
-		conn.Close()
-		return nil, fmt.Errorf("setting up %v: %w", local, err)
-	}
-	return conn, nil
+	return conn.(*net.UDPConn), nil
 }
 
-func setOptions(conn *net.UDPConn, options []socketOption) error {
-	raw, err := conn.SyscallConn()
-	if err != nil {
-		return err
+func bindToDevice(raw syscall.RawConn, device string) (failed error) {
+	if device == "" {
+		return nil
 	}
+	err := raw.Control(func(fd uintptr) { failed = unix.BindToDevice(int(fd), device) })
+	return errors.Join(err, failed)
+}
+
+func setOptions(raw syscall.RawConn, options []socketOption) error {
 	var failed error
-	err = raw.Control(func(fd uintptr) {
+	err := raw.Control(func(fd uintptr) {
 		for _, o := range options {
 			failed = errors.Join(failed, unix.SetsockoptInt(int(fd), o.level, o.name, o.value))
 		}
@@ -62,10 +72,10 @@ func setOptions(conn *net.UDPConn, options []socketOption) error {
 }
 
 // newSender binds a port in the range that RFC 5881 demands, which is not the kernel's ephemeral one.
-func newSender(local netip.Addr) (conn *net.UDPConn, err error) {
+func newSender(local netip.Addr, vrf string) (conn *net.UDPConn, err error) {
 	for range 100 {
 		port := firstSourcePort + rand.N(1<<16-firstSourcePort)
-		conn, err = listen(netip.AddrPortFrom(local, uint16(port)))
+		conn, err = listen(localAddress{netip.AddrPortFrom(local, uint16(port)), vrf})
 		if !errors.Is(err, unix.EADDRINUSE) {
 			break
 		}

@@ -17,7 +17,7 @@ func (w *worker) followBFD() {
 	// Our packets would end the BFD session of a daemon that has the BGP one.
 	if w.wanted.bfd.Multiplier != 0 && w.incumbent == nil && w.path.remote.IsValid() && w.neighbor == w.wanted.neighbor {
 		multiHop := w.neighbor.multiHop || w.path.routed && w.neighbor.localASN == w.neighbor.peerASN
-		wanted = bfd.Path{Local: w.path.local, Remote: w.path.remote, MultiHop: multiHop}
+		wanted = bfd.Path{Local: w.path.local, Remote: w.path.remote, MultiHop: multiHop, VRF: w.path.device()}
 	}
 	if wanted != w.bfdPath {
 		w.closeBFD()

@@ -121,7 +121,7 @@ func (e *events) observe(message string, fields gobgplog.Fields) {
 	case "skipped asn negotiation":
 		// GoBGP would take any AS. Hanging up here, on its goroutine, is in time to send no route.
 		if fields["Asn"] == e.neighbor.localASN {
-			conn := findSocket(e.path.local, netip.AddrPortFrom(e.path.remote, e.neighbor.port))
+			conn := findSocket(e.path, e.neighbor.port)
 			conn.hangUp()
 			conn.close()
 			a.cause = fmt.Sprintf("the router is in our own AS %d: set dynamicASN to internal", e.neighbor.localASN)

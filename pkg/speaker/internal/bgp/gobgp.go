@@ -77,7 +77,7 @@ func (s *server) connect(n neighbor, p path, restartTime time.Duration) error {
 	}
 	peer := &api.Peer{
 		Conf:      &api.PeerConf{NeighborAddress: p.remote.String(), PeerAsn: n.peerASN, AuthPassword: n.password},
-		Transport: &api.Transport{LocalAddress: p.local.String(), RemotePort: uint32(n.port)},
+		Transport: &api.Transport{LocalAddress: p.local.String(), RemotePort: uint32(n.port), BindInterface: p.device()},
 		// Like MetalLB's native mode, we reach a router however far it is. One that wants only
 		// its neighbours says so by its own TTL.
 		EbgpMultihop: &api.EbgpMultihop{Enabled: true},

@@ -121,7 +121,7 @@ func (w *worker) findConnection() *tcpSocket {
 		w.warnBlind.Do(func() { w.log.Warn("Cannot tell whether another daemon has this BGP session", "error", err) })
 	}
 	for _, s := range sockets {
-		if s.joins(w.path.local, w.path.remote) {
+		if s.joins(w.path.local, w.path.remote) && vrfOf(int(s.ID.Link)) == w.path.vrf {
 			return &s
 		}
 	}

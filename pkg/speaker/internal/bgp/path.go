@@ -16,6 +16,7 @@ import (
 type path struct {
 	// local and remote carry their interface as the zone when they are link-local.
 	local, remote netip.Addr
+	vrf           vrf
 	// routed is true when the router is not on a link of this node.
 	routed   bool
 	routerID netip.Addr
@@ -37,6 +38,10 @@ func findPath(s settings, previous path, node string) (p path, err error) {
 	if s.rival != "" {
 		return path{}, fmt.Errorf("BGPPeer %s already connects this node to that router: narrow the nodeSelectors of one of the two", s.rival)
 	}
+	within, err := findVRF(n.vrf, cmp.Or(n.link, n.address.Zone()))
+	if err != nil {
+		return path{}, err
+	}
 	if n.link != "" {
 		p, err = findUnnumberedPath(n.link)
 	} else {
@@ -45,7 +50,7 @@ func findPath(s settings, previous path, node string) (p path, err error) {
 	if err != nil {
 		return path{}, err
 	}
-	if !n.ipv4 {
+	if p.vrf = within; !n.ipv4 {
 		p.nextHop4 = netip.Addr{}
 	}
 	if !n.ipv6 {
@@ -58,7 +63,10 @@ func findPath(s settings, previous path, node string) (p path, err error) {
 
 func findNumberedPath(s settings, previous path) (path, error) {
 	n := s.neighbor
-	routes, err := netlink.RouteGetWithOptions(n.address.AsSlice(), &netlink.RouteGetOptions{SrcAddr: n.source.AsSlice(), Oif: n.address.Zone()})
+	if n.vrf != "" {
+		s.nodeIPv4, s.nodeIPv6 = netip.Addr{}, netip.Addr{} // They are no next hops for a router in another VRF.
+	}
+	routes, err := netlink.RouteGetWithOptions(n.address.AsSlice(), &netlink.RouteGetOptions{SrcAddr: n.source.AsSlice(), Oif: cmp.Or(n.address.Zone(), n.vrf)})
 	if err != nil || len(routes) == 0 {
 		if n.source.IsValid() {
 			return path{}, fmt.Errorf("no route from %v to %v: check that this node has the sourceAddress, or narrow nodeSelectors", n.source, n.address)

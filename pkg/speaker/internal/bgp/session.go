@@ -30,7 +30,7 @@ type settings struct {
 type neighbor struct {
 	localASN, peerASN         uint32
 	address, source, routerID netip.Addr
-	link                      string
+	link, vrf                 string
 	port                      uint16
 	hold, keepalive, connect  time.Duration
 	password                  string
@@ -41,14 +41,14 @@ type neighbor struct {
 func settingsOf(p config.Peer, update Update) settings {
 	s := settings{bfd: p.BFD, takeOver: p.TakeOver, neighbor: neighbor{
 		localASN: p.LocalASN, peerASN: p.PeerASN,
-		address: p.Address, source: p.Source, routerID: p.RouterID, link: p.Interface, port: p.Port,
+		address: p.Address, source: p.Source, routerID: p.RouterID, link: p.Interface, vrf: p.VRF, port: p.Port,
 		hold: p.Hold, keepalive: p.Keepalive, connect: p.Connect,
 		password: p.Password, gracefulRestart: p.GracefulRestart, multiHop: p.MultiHop,
 		ipv4: p.IPv4, ipv6: p.IPv6,
 	}}
 	s.nodeIPv4, s.nodeIPv6 = firstOfEachFamily(update.NodeAddresses)
 	first := update.Peers[slices.IndexFunc(update.Peers, func(other config.Peer) bool {
-		return other.Address == p.Address && other.Interface == p.Interface && other.Port == p.Port && other.Source == p.Source
+		return other.Address == p.Address && other.Interface == p.Interface && other.Port == p.Port && other.Source == p.Source && other.VRF == p.VRF
 	})]
 	if first.Name != p.Name {
 		s.rival = first.Name

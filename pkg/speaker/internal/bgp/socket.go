@@ -19,14 +19,18 @@ import (
 type socket struct{ fd int }
 
 // findSocket returns nil when this process has no such connection.
-func findSocket(local netip.Addr, remote netip.AddrPort) *socket {
+func findSocket(p path, port uint16) *socket {
+	inVRF := func(fd int) bool {
+		device, _ := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_BINDTOIFINDEX)
+		return vrfOf(device) == p.vrf
+	}
 	matches := func(fd int) bool {
 		near, _ := unix.Getsockname(fd)
 		far, _ := unix.Getpeername(fd)
 		kind, _ := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_TYPE)
-		return kind == unix.SOCK_STREAM && addressOf(near).Addr() == local.WithZone("") &&
-			addressOf(far) == netip.AddrPortFrom(remote.Addr().WithZone(""), remote.Port()) &&
-			zoneMatches(far, remote.Addr().Zone())
+		return kind == unix.SOCK_STREAM && addressOf(near).Addr() == p.local.WithZone("") &&
+			addressOf(far) == netip.AddrPortFrom(p.remote.WithZone(""), port) &&
+			zoneMatches(far, p.remote.Zone()) && inVRF(fd)
 	}
 	entries, _ := os.ReadDir("/proc/self/fd")
 	for _, entry := range entries {

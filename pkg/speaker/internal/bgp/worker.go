@@ -135,7 +135,7 @@ func (w *worker) followAttempt() {
 }
 
 func (w *worker) findSocket() *socket {
-	return findSocket(w.path.local, netip.AddrPortFrom(w.path.remote, w.neighbor.port))
+	return findSocket(w.path, w.neighbor.port)
 }
 
 // disconnect ends the connection. With comingBack it sends no Cease, so that a router with
@@ -219,7 +219,7 @@ func (w *worker) pathIsDue() bool {
 }
 
 func (w *worker) load(n neighbor, p path) {
-	sameEnds := p.local == w.path.local && p.remote == w.path.remote
+	sameEnds := p.local == w.path.local && p.remote == w.path.remote && p.vrf == w.path.vrf
 	w.disconnect(sameEnds && n.gracefulRestart && w.neighbor.gracefulRestart)
 	if w.path.remote.IsValid() && (!sameEnds || n.port != w.neighbor.port) {
 		w.incumbent = nil
