@@ -39,7 +39,8 @@ func NewCommand() *cobra.Command {
 		Use:   "lb-controller",
 		Short: "A Kubernetes LoadBalancer controller with port ranges, whole addresses and mixed protocols",
 		Example: `  lb-controller plan -f services.yaml --provider all
-  lb-controller status voip/asterisk`,
+  lb-controller status voip/asterisk
+  lb-controller trace voip/asterisk --from 198.51.100.7 --port 20000/udp`,
 		Version:       version.String(),
 		SilenceUsage:  true,
 		SilenceErrors: true,
@@ -51,7 +52,7 @@ func NewCommand() *cobra.Command {
 		return exitError{code: 2, err: fmt.Errorf("%w; see '%s --help'", err, cmd.CommandPath())}
 	})
 	root.AddCommand(newControllerCommand(), newSpeakerCommand(), newPlanCommand(), newCapabilitiesCommand(),
-		newStatusCommand(), newMigrateCommand(), newCleanupCommand(), newHookCommand(), newVersionCommand())
+		newStatusCommand(), newTraceCommand(), newMigrateCommand(), newCleanupCommand(), newHookCommand(), newVersionCommand())
 	return root
 }
 

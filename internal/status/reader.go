@@ -62,10 +62,11 @@ func (r Reader) Service(ctx context.Context, key kube.Key) (Service, error) {
 	}
 	var notes []string
 	var lb *balancer.Stored
+	var home string
 	if plans, err := r.Client.LoadBalancers.List(ctx, named(balancer.NameOf(key))); err != nil {
 		notes = append(notes, unread("The pool and the node are not shown", "LoadBalancers", err))
 	} else if len(plans.Items) > 0 {
-		lb = balancer.Read(&plans.Items[0])
+		lb, home = balancer.Read(&plans.Items[0]), plans.Items[0].Namespace
 	}
 	s := describe(svc, lb)
 	refused := func(kind string) bool { return meta.IsStatusConditionFalse(svc.Status.Conditions, kind) }
@@ -83,7 +84,7 @@ func (r Reader) Service(ctx context.Context, key kube.Key) (Service, error) {
 	if _, problem, err := r.controller(ctx); err == nil && problem != "" && (svc.DeletionTimestamp == nil || slices.Contains(svc.Finalizers, service.Finalizer)) {
 		notes = append(notes, problem)
 	}
-	s.Notes = notes
+	s.Notes, s.home = notes, home
 	return s, nil
 }
 

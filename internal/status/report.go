@@ -1,4 +1,4 @@
-// Package status tells a user what serves where, and why not. It only reads.
+// Package status tells a user what serves where, and why not. It changes nothing that is served.
 package status
 
 import (
@@ -16,6 +16,7 @@ import (
 	"github.com/lb-controller/lb-controller/internal/balancer"
 	"github.com/lb-controller/lb-controller/internal/cluster"
 	"github.com/lb-controller/lb-controller/internal/service"
+	"github.com/lb-controller/lb-controller/internal/traffic"
 	"github.com/lb-controller/lb-controller/pkg/ports"
 )
 
@@ -69,9 +70,13 @@ type Service struct {
 	// Problem is the first thing that is wrong, with its cure.
 	Problem    string      `json:"problem,omitempty"`
 	Conditions []Condition `json:"conditions"`
-	// Pods and Notes are filled only when one Service is asked for.
-	Pods  []Pod    `json:"pods,omitempty"`
-	Notes []string `json:"notes,omitempty"`
+	// Pods, Traffic and Notes are filled only when one Service is asked for.
+	Pods    []Pod    `json:"pods,omitempty"`
+	Traffic *Traffic `json:"traffic,omitempty"`
+	Notes   []string `json:"notes,omitempty"`
+
+	// home is the namespace of its LoadBalancer, if that could be read.
+	home string
 }
 
 // Condition is one step from Accepted to Ready.
@@ -149,7 +154,7 @@ func portsOf(svc *corev1.Service, lb *balancer.Stored) []string {
 	return words
 }
 
-// firstProblem is the first thing that is wrong with a Service, or "" when it is Ready.
+// firstProblem is the first thing that is wrong with a Service, or "" when it is Ready and answers.
 func firstProblem(svc *corev1.Service) string {
 	if svc.DeletionTimestamp != nil {
 		return terminating(svc)
@@ -162,8 +167,14 @@ func firstProblem(svc *corev1.Service) string {
 			return fmt.Sprintf("%s is false (%s): %s", kind, check.Reason, check.Message)
 		}
 	}
+	if check := service.Current(svc.Status.Conditions, v1beta1.ConditionDegraded); check.OK && slices.Contains(outages, check.Reason) {
+		return fmt.Sprintf("%s is true (%s): %s", v1beta1.ConditionDegraded, check.Reason, check.Message)
+	}
 	return ""
 }
+
+// outages are the reasons of Degraded under which no client is served.
+var outages = []string{traffic.ReasonUnanswered, traffic.ReasonProxyNotForwarding}
 
 func terminating(svc *corev1.Service) string {
 	text := "The Service is being deleted, and waits for the finalizer " + strings.Join(svc.Finalizers, " and ") + ". "

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 	"text/tabwriter"
+	"time"
 
 	"github.com/lb-controller/lb-controller/api/v1beta1"
 	"github.com/lb-controller/lb-controller/internal/printable"
@@ -147,6 +148,17 @@ func (s Service) state() string {
 	return "Ready"
 }
 
+// Update is what --watch prints each time: the state, and the traffic.
+func (s Service) Update(now time.Time) string {
+	p := page{"", fmt.Sprintf("--- %s  %s\n", now.Format(time.TimeOnly), printable.Line(s.state()))}
+	s.Traffic.addTo(&p)
+	p.list("Notes", s.Notes...)
+	if s.Problem != "" {
+		p.list("Problem", s.Problem)
+	}
+	return p.String()
+}
+
 // String is the Service's facts, conditions and pods, and then what is wrong.
 func (s Service) String() string {
 	var p page
@@ -169,6 +181,7 @@ func (s Service) String() string {
 		pods = append(pods, []string{pod.Name, strings.Join(pod.Addresses, ","), pod.Node, pod.State, few(pod.Ports)})
 	}
 	p.section(pods)
+	s.Traffic.addTo(&p)
 	p.list("Notes", s.Notes...)
 	if s.Problem != "" {
 		p.list("Problem", s.Problem)

@@ -1,0 +1,250 @@
+package traffic
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/lb-controller/lb-controller/api/v1beta1"
+	"github.com/lb-controller/lb-controller/internal/dataplane"
+	"github.com/lb-controller/lb-controller/internal/printable"
+)
+
+// The reasons of the faults.
+const (
+	ReasonUnanswered         = "Unanswered"
+	ReasonProxyNotForwarding = "ProxyNotForwarding"
+)
+
+const (
+	// A node tells the others once attempts have failed for suspectAfter, and blames the Service after blameAfter,
+	// unless another node has said within hearOthersFor that it has answered in the last answerCountsFor.
+	suspectAfter    = 4 * time.Second
+	blameAfter      = 8 * time.Second
+	hearOthersFor   = 3 * time.Second
+	answerCountsFor = 7 * time.Second
+	leastAttempts   = 3
+	// forgetAfter is the pause after which attempts no longer "keep arriving".
+	forgetAfter = 20 * time.Second
+	// udpAnswersFor is how long after its last answer a UDP Service is expected to answer.
+	udpAnswersFor = time.Hour
+	// refusalCountsFor bridges the pauses in a host's ICMP errors, whose rate is limited.
+	refusalCountsFor = 5 * time.Second
+
+	// These are the bounds in the schema of a Speaker, with room left for other faults.
+	maxUnanswered, maxAnswered = 96, 1024
+)
+
+// streak is a run of failed attempts, with no success between them.
+type streak struct {
+	first, last time.Time
+	attempts    uint64
+}
+
+func (s *streak) extend(now time.Time, attempts uint64) {
+	if now.Sub(s.last) > forgetAfter {
+		*s = streak{}
+	}
+	if attempts > 0 {
+		s.first, s.last, s.attempts = cmp.Or(s.first, now), now, s.attempts+attempts
+	}
+}
+
+func (s streak) suspect() bool { return s.last.Sub(s.first) >= suspectAfter }
+
+func (s streak) certain() bool {
+	return s.last.Sub(s.first) >= blameAfter && s.attempts >= leastAttempts
+}
+
+// judgement is what one node holds for and against one Service.
+type judgement struct {
+	// unanswered are connections that should get an answer. undelivered are the datagrams of a Service that
+	// never answers, which were dropped or refused. steered are connections that went on to other nodes.
+	unanswered, undelivered, steered streak
+	answered, answeredUDP, delivered time.Time
+	evidence
+	// unopposed is since when this node has suspected the Service, with no other saying that it serves.
+	unopposed time.Time
+	fault     v1beta1.Fault
+}
+
+// evidence is what the failed attempts have had in common.
+type evidence struct {
+	pods                map[netip.Addr]bool
+	entered, left       uint64
+	refused, notProxied uint64
+}
+
+// weigh takes what the last reading has gained.
+func (a *account) weigh(now time.Time, onlyProbes bool) {
+	var served, steered dataplane.Counts
+	var datagrams, udpRefusals uint64
+	unrefused := false
+	for key, r := range a.rows {
+		// The counters tell of answers from before the speaker started, too.
+		if key.UDP && !key.Steered && (r.gained.Answers > 0 || r.last.Answers > 0 && a.answeredUDP.IsZero()) {
+			a.answeredUDP = now
+		}
+	}
+	for key, r := range a.rows {
+		g := r.gained
+		switch {
+		case key.Steered && key.UDP:
+		case key.Steered:
+			add(&steered, g)
+		case key.UDP && now.Sub(a.answeredUDP) > udpAnswersFor:
+			if g.Refusals > 0 {
+				r.refused = now
+			}
+			datagrams, udpRefusals = datagrams+g.In.Packets, udpRefusals+g.Refusals
+			unrefused = unrefused || g.In.Packets > 0 && now.Sub(r.refused) > refusalCountsFor
+		default:
+			// One flow of UDP can be refused over and over.
+			if key.UDP {
+				g.Connections = max(g.Connections, g.Refusals)
+			}
+			add(&served, g)
+		}
+	}
+	if served.Answers > 0 {
+		a.judgement = judgement{answered: now, answeredUDP: a.answeredUDP}
+		return
+	}
+	passage, notProxied := a.passage.gained, cmp.Or(a.drops[dataplane.DropNotProxied], &row{}).gained.In.Packets
+	if onlyProbes {
+		served, steered, passage, datagrams, udpRefusals, notProxied, unrefused = dataplane.Counts{}, dataplane.Counts{}, dataplane.Counts{}, 0, 0, 0, false
+	}
+	var lost uint64
+	// A flow that is under way makes packets but no Passage. The two are not read at one instant, hence the margin.
+	if passage.Out.Packets == 0 && 2*passage.In.Packets > datagrams {
+		lost = min(passage.In.Packets, datagrams)
+	}
+	a.unanswered.extend(now, served.Connections+notProxied)
+	a.undelivered.extend(now, lost+udpRefusals)
+	a.steered.extend(now, steered.Connections)
+	if unrefused && lost == 0 {
+		a.undelivered, a.delivered = streak{}, now
+	}
+	if steered.Answers > 0 {
+		a.steered = streak{}
+	}
+
+	if a.unanswered.attempts+a.undelivered.attempts == 0 {
+		a.evidence = evidence{}
+		return
+	}
+	a.entered, a.left = a.entered+passage.In.Packets, a.left+passage.Out.Packets
+	a.refused, a.notProxied = a.refused+served.Refusals+udpRefusals, a.notProxied+notProxied
+	for key, r := range a.rows {
+		if r.gained.In.Packets > 0 && !key.Steered && key.Pod.IsValid() {
+			if a.pods == nil {
+				a.pods = map[netip.Addr]bool{}
+			}
+			a.pods[key.Pod] = true
+		}
+	}
+}
+
+// Others is what the other speakers say.
+type Others struct{ Unanswered, Answered map[string]bool }
+
+// Join joins the other live speakers' reports.
+func Join(reports ...v1beta1.AnswerReport) Others {
+	others := Others{map[string]bool{}, map[string]bool{}}
+	for _, report := range reports {
+		for _, name := range report.Unanswered {
+			others.Unanswered[name] = true
+		}
+		for _, name := range report.Answered {
+			others.Answered[name] = true
+		}
+	}
+	return others
+}
+
+// Judge says, as of the last reading, what to tell the other speakers and which Services to blame.
+// A fault's text stays as it is while the fault lasts, so that it is written once.
+func (l *Ledger) Judge(others Others) (report v1beta1.AnswerReport, faults []v1beta1.Fault) {
+	now := l.latest
+	for name, a := range l.accounts {
+		serves := now.Sub(a.answered) <= answerCountsFor || now.Sub(a.delivered) <= answerCountsFor && a.unanswered.attempts == 0
+		if serves && others.Unanswered[name] {
+			report.Answered = append(report.Answered, name)
+		}
+		here := a.unanswered.suspect() || a.undelivered.suspect()
+		// If the pods' nodes get the connections, they know more.
+		suspect := here || a.steered.suspect() && !others.Unanswered[name]
+		if suspect {
+			report.Unanswered = append(report.Unanswered, name)
+		}
+		if !suspect || others.Answered[name] {
+			a.unopposed, a.fault = time.Time{}, v1beta1.Fault{}
+			continue
+		}
+		a.unopposed = cmp.Or(a.unopposed, now)
+		if a.fault.Reason == "" && now.Sub(a.unopposed) >= hearOthersFor && (a.unanswered.certain() || a.undelivered.certain() || !here && a.steered.certain()) {
+			a.fault = a.blame(name, l.known[name], here)
+		}
+		if a.fault.Reason != "" {
+			faults = append(faults, a.fault)
+		}
+	}
+	slices.Sort(report.Unanswered)
+	slices.Sort(report.Answered)
+	slices.SortFunc(faults, func(a, b v1beta1.Fault) int { return cmp.Compare(a.LoadBalancer, b.LoadBalancer) })
+	report.Unanswered, report.Answered = report.Unanswered[:min(len(report.Unanswered), maxUnanswered)], report.Answered[:min(len(report.Answered), maxAnswered)]
+	return report, faults[:min(len(faults), maxUnanswered)]
+}
+
+func (a *account) blame(name string, service *dataplane.Service, here bool) v1beta1.Fault {
+	fault := v1beta1.Fault{Reason: ReasonUnanswered, LoadBalancer: name}
+	cause := "They go to " + a.describePods(service) + ", and nothing comes back. Look for a firewall or a NetworkPolicy there."
+	switch {
+	case !here:
+		cause = "They are handed to the nodes of the pods (" + printable.Abridge(nodesOf(service), 4, ", ") + "), which do not get them. Check the network between the nodes."
+	case a.notProxied > 0 && len(a.pods) == 0:
+		fault.Reason, cause = ReasonProxyNotForwarding, "The cluster's proxy gives them no pod. Check kube-proxy on this node."
+	case a.refused > 0:
+		cause = "They are refused by " + a.describePods(service) + ". Check that the program listens on the targetPort."
+	case a.entered > 0 && a.left == 0:
+		cause = "They are dropped on this node, on their way to " + a.describePods(service) + ". Check its firewall, NetworkPolicies and IP forwarding."
+	}
+	fault.Message = fmt.Sprintf("Connections keep arriving, and none is answered. %s `lb-controller trace %s/%s --from CLIENT` finds the place.", cause, service.Namespace, service.Name)
+	return fault
+}
+
+func (a *account) describePods(service *dataplane.Service) string {
+	var pods []string
+	for _, pod := range slices.SortedFunc(maps.Keys(a.pods), netip.Addr.Compare) {
+		text := pod.String()
+		if node := nodeOf(service, pod); node != "" {
+			text += " on " + node
+		}
+		pods = append(pods, text)
+	}
+	return cmp.Or(printable.Abridge(pods, 4, ", "), "the pods")
+}
+
+func nodeOf(service *dataplane.Service, pod netip.Addr) string {
+	for _, set := range service.PodSets {
+		if e, ok := set.Endpoint(pod); ok {
+			return e.Node
+		}
+	}
+	return ""
+}
+
+func nodesOf(service *dataplane.Service) (nodes []string) {
+	for _, set := range service.PodSets {
+		for _, e := range set.Endpoints {
+			if e.Chosen && e.Node != "" {
+				nodes = append(nodes, e.Node)
+			}
+		}
+	}
+	slices.Sort(nodes)
+	return slices.Compact(nodes)
+}
