@@ -63,7 +63,7 @@ func (c Checks) Ready() Check {
 			return step.orPending()
 		}
 	}
-	return Pass(v1beta1.ConditionReady, "The Service is reachable.")
+	return Pass(v1beta1.ConditionReady, "The nodes are set up to serve it.")
 }
 
 func (c Check) orPending() Check {
