@@ -62,6 +62,12 @@ type Cluster struct {
 	Nodes map[string][]netip.Addr
 	// Inside is the pod and Service CIDRs, the nodes' addresses, and what never leaves a link.
 	Inside *netipx.IPSet
+	// Programs is true while eBPF programs on the uplinks serve the Direct routes and the Egress of pods. The
+	// back end that loads them sets it for the one behind it, which else serves Direct routes as nat.
+	Programs bool
+	// AwaitsEgressPod is true while a pod of this node is to have Egress, and no object has its address yet.
+	// Until then, no flow may begin from an address that is Inside and is no Pod's to one that is not Inside.
+	AwaitsEgressPod bool
 }
 
 // Service is one LoadBalancer's pods, and what holds on all its addresses.
@@ -74,6 +80,8 @@ type Service struct {
 	Sources *netipx.IPSet
 	// Announcing is true while outside traffic enters at this node.
 	Announcing bool
+	// FallsBack is true if it is direct only by default, so that nat will do on a node without Programs.
+	FallsBack bool
 }
 
 // PodSet is the pods behind some of a Service's listeners, in one IP family.
@@ -97,6 +105,8 @@ type PodSet struct {
 	Ranged bool
 	// Slice is true for one pod's share of a range.
 	Slice bool
+	// Hinted is true if topology hints are in force, so that other nodes may have Chosen other pods.
+	Hinted bool
 	// Identity is true if the pods may send from the Service's address.
 	Identity bool
 }
@@ -109,6 +119,8 @@ type Endpoint struct {
 	// Serving endpoints keep the clients that they have. Chosen ones get the new clients that enter at
 	// this node: readiness, draining and topology hints are settled in that.
 	Serving, Chosen bool
+	// Lost is true for one whose node seems dead, while others serve. It is neither, but keeps its connections.
+	Lost bool
 }
 
 // Endpoint finds the endpoint with an address.
@@ -143,6 +155,32 @@ type Address struct {
 	Virtual bool
 	// HealthChecks has, by TCP port, the sources of a cloud's probes. They go to the node itself, ahead of any route.
 	HealthChecks map[uint16]*netipx.IPSet
+
+	// Announcer is another node at which its traffic enters. It is empty if this node announces alone, or none does.
+	Announcer string
+	// ReplyViaAnnouncer is true if this node may not send from the address, and must leave that to the Announcer.
+	ReplyViaAnnouncer bool
+	// Guarded is true if the network lets only one node send from the address, even within one subnet.
+	Guarded bool
+	// Gateway, if valid, is where packets from the address go to leave their subnet.
+	Gateway netip.Addr
+	// Egress has every node's source ports, the oldest Service's first. A route goes before them.
+	Egress []EgressPorts
+}
+
+// EgressPorts are the ports of an address from which one node sends for a Service's pods.
+type EgressPorts struct {
+	Service, Node string
+	ports.Range
+}
+
+// Egress is where all that a pod sends to the outside leaves from, but for its Identities.
+type Egress struct {
+	Service string
+	// Address is not valid if the Service has none of the pod's family, and Ports is zero until this node
+	// has been given some. In either case nothing may leave.
+	Address netip.Addr
+	Ports   ports.Range
 }
 
 // Pod is a pod on this node with an address of its own, or a direct Service's pod on another.
@@ -153,4 +191,5 @@ type Pod struct {
 	Identities Routes
 	// Slices are the UDP ports of Exclusive addresses that lead to this pod alone, unchanged.
 	Slices []Route
+	Egress *Egress
 }

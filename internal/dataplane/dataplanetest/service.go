@@ -53,7 +53,7 @@ func NewResolver(node string) *forwarding.Resolver {
 	for _, letter := range []string{"a", "b"} {
 		name := letter + node[len(node)-1:]
 		addrs := AddrsOf(name)
-		r.SetPod(name, &forwarding.Pod{Namespace: "app", IPs: addrs[:]})
+		r.SetPod(name, &forwarding.Pod{Namespace: "app", Name: name, Labels: map[string]string{"pod": name}, IPs: addrs[:]})
 	}
 	return r
 }
@@ -110,6 +110,21 @@ func (s *Service) At(addrs Dual) *Service {
 	return s
 }
 
+// WithEgress has a direct Service's pods send everything from its address. Node n has the ports from 40000 + 1000 n.
+func (s *Service) WithEgress() *Service {
+	s.Egress, s.EgressPorts = true, nil
+	for n := uint16(1); n <= 3; n++ {
+		s.EgressPorts = append(s.EgressPorts, ports.NodeRange{Node: fmt.Sprint("node", n), Range: ports.Range{First: 40000 + 1000*n, Last: 40999 + 1000*n}})
+	}
+	return s
+}
+
+// PerPod gives the first pod VIP, and the second OtherVIP.
+func (s *Service) PerPod() *Service {
+	s.AddressPerPod, s.Addresses = true, []balancer.Address{{IP: VIP[0]}, {IP: VIP[1]}, {IP: OtherVIP[0], Ordinal: 1}, {IP: OtherVIP[1], Ordinal: 1}}
+	return s
+}
+
 // OnNodes moves a Service to the nodes' own addresses.
 func OnNodes(s *Service) *Service {
 	s.Delivery, s.Addresses = v1beta1.DeliveryNodeAddresses, nil
@@ -128,6 +143,17 @@ func (s *Service) SortedPorts() []cluster.Port {
 func (s *Service) On(node, entry string) forwarding.Service {
 	out := forwarding.Service{Plan: new(s.Plan)}
 	out.Plan.Listeners, out.Plan.Addresses = slices.Clone(s.Listeners), slices.Clone(s.Addresses)
+	for i, l := range s.Listeners {
+		if l.PerPod == 0 && !l.InSpec && l.Len() > 1 {
+			out.Plan.Listeners[i].PerPod = uint16(min(s.PortsPerPod, 65535))
+		}
+	}
+	if node != entry && s.Announced() {
+		out.Entries = map[netip.Addr]forwarding.Entry{}
+		for _, ip := range s.IPs() {
+			out.Entries[ip] = forwarding.Entry{Node: entry}
+		}
+	}
 	if addrs := AddrsOf(node); s.Delivery == v1beta1.DeliveryNodeAddresses {
 		out.NodeAddresses = addrs[:]
 	}

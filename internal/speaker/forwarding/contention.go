@@ -1,6 +1,8 @@
 package forwarding
 
 import (
+	"cmp"
+	"iter"
 	"net/netip"
 	"slices"
 
@@ -10,6 +12,21 @@ import (
 	"github.com/lb-controller/lb-controller/internal/dataplane"
 	"github.com/lb-controller/lb-controller/pkg/ports"
 )
+
+// enrol adds a Service to a list that has the oldest first, and withdraw takes it out.
+func enrol(list []*resolved, s *resolved) []*resolved {
+	if i, found := slices.BinarySearchFunc(list, s, olderFirst); !found {
+		return slices.Insert(list, i, s)
+	}
+	return list
+}
+
+func withdraw(list []*resolved, s *resolved) []*resolved {
+	if i, found := slices.BinarySearchFunc(list, s, olderFirst); found {
+		return slices.Delete(list, i, i+1)
+	}
+	return list
+}
 
 // resolveAddress gives each port of an address to the oldest Service that wants it. It is nil if none is served there.
 func resolveAddress(ip netip.Addr, claimants []*resolved, n *node) *dataplane.Address {
@@ -31,6 +48,9 @@ func resolveAddress(ip netip.Addr, claimants []*resolved, n *node) *dataplane.Ad
 			}
 			address.HealthChecks[plan.HealthCheckPort] = setOf(plan.HealthCheckSources)
 		}
+		if a.kind == exclusiveAddress {
+			s.describeWayOut(&address, a.Address)
+		}
 		for _, r := range a.routes {
 			table.claim(r, true)
 		}
@@ -43,23 +63,29 @@ func resolveAddress(ip netip.Addr, claimants []*resolved, n *node) *dataplane.Ad
 	return &address
 }
 
+// describeWayOut adds how packets from one of the Service's addresses leave.
+func (s *resolved) describeWayOut(address *dataplane.Address, planned balancer.Address) {
+	entry := s.Entries[planned.IP]
+	address.Announcer, address.Gateway = cmp.Or(address.Announcer, entry.Node), cmp.Or(address.Gateway, planned.Gateway)
+	address.Guarded = address.Guarded || planned.ReplyViaAnnouncer
+	address.ReplyViaAnnouncer = address.ReplyViaAnnouncer || entry.Node != "" && (entry.OnlyThere || planned.ReplyViaAnnouncer)
+	for _, own := range s.Plan.EgressPorts {
+		address.Egress = append(address.Egress, dataplane.EgressPorts{Service: s.name, Node: own.Node, Range: own.Range})
+	}
+}
+
 // resolvePod gives each port of a pod the address of the oldest Service that leads to it. It is nil for an
 // address that is neither a local pod's nor has an identity.
 func resolvePod(ip netip.Addr, claimants []*resolved, n *node) *dataplane.Pod {
-	namespace := n.namespaceOf(ip)
-	pod := &dataplane.Pod{Local: namespace != ""}
+	local := n.podAt(ip)
+	pod := &dataplane.Pod{Local: local != nil}
 	var table routeTable
-	for _, s := range claimants {
-		i := slices.IndexFunc(s.addresses, func(a *serviceAddress) bool { return a.identity && a.ip.Is6() == ip.Is6() })
-		if i < 0 {
-			continue
-		}
-		a := s.addresses[i]
+	for s, a := range identityAddresses(claimants, ip.Is6()) {
 		for _, r := range a.routes {
 			e, ok := r.Pods.Endpoint(ip)
 			// Whoever may write an EndpointSlice can name any address in it, so only a real Pod counts.
 			// The entry node needs a direct Service's other pods too, but only to mend its own ICMP errors.
-			genuine, elsewhere := e.Node == n.name && namespace == s.state.Namespace, e.Node != n.name && !pod.Local && r.Pods.Direct
+			genuine, elsewhere := e.Node == n.name && pod.Local && local.Namespace == s.state.Namespace, e.Node != n.name && !pod.Local && r.Pods.Direct
 			if !ok || !genuine && !elsewhere {
 				continue
 			}
@@ -68,9 +94,9 @@ func resolvePod(ip netip.Addr, claimants []*resolved, n *node) *dataplane.Pod {
 				pod.Slices = append(pod.Slices, r)
 			}
 			// Answers come back to the pod only through the node that announces.
-			answered, early := a.kind == nodeAddress || s.Announcing, !a.anyServing
+			answered, early := a.kind == nodeAddress || s.Announcing && (!s.Plan.AddressPerPod || s.Entries[a.IP].Node == ""), !a.anyServing
 			if r.Pods.Direct {
-				answered, early = e.Serving, true
+				answered, early = e.Serving || s.Plan.Egress, true
 			}
 			table.claimIdentity(r, answered, early)
 		}
@@ -79,6 +105,18 @@ func resolvePod(ip netip.Addr, claimants []*resolved, n *node) *dataplane.Pod {
 		return nil
 	}
 	return pod
+}
+
+func identityAddresses(services []*resolved, ipv6 bool) iter.Seq2[*resolved, *serviceAddress] {
+	return func(yield func(*resolved, *serviceAddress) bool) {
+		for _, s := range services {
+			for _, a := range s.addresses {
+				if a.identity && a.IP.Is6() == ipv6 && !yield(s, a) {
+					return
+				}
+			}
+		}
+	}
 }
 
 // routeTable settles who has which ports of one address, even while two plans contradict each other.

@@ -95,7 +95,7 @@ func only(all []endpoint, keep func(endpoint) bool) []endpoint {
 
 // preferred narrows the ready endpoints as kube-proxy does: to those hinted for this node, else for
 // its zone. A kind of hint counts only if they all have one.
-func preferred(ready []endpoint, n *node) []endpoint {
+func preferred(ready []endpoint, n *node) (chosen []endpoint, hinted bool) {
 	for _, kind := range []struct {
 		place string
 		hint  func(endpoint) cluster.Hint
@@ -106,9 +106,10 @@ func preferred(ready []endpoint, n *node) []endpoint {
 		if slices.ContainsFunc(ready, func(e endpoint) bool { return kind.hint(e) == "" }) {
 			continue
 		}
+		hinted = true
 		if here := only(ready, func(e endpoint) bool { return kind.hint(e).Has(kind.place) }); len(here) > 0 {
-			return here
+			return here, true
 		}
 	}
-	return ready
+	return ready, hinted
 }

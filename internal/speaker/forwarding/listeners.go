@@ -16,14 +16,14 @@ func listenersOn(kind addressKind, plan *balancer.Plan) (out []ports.Listener) {
 			l.Span = balancer.Moved(l.Span, l.NodePort)
 		}
 		switch {
-		case l.First == 0 || l.First > l.Last || !l.InSpec && int(l.Target)+l.Len() > 1<<16:
+		case l.First == 0 || l.First > l.Last || !l.InSpec && int(l.Target)+podWidth(l) > 1<<16:
 			continue
 		case l.Protocol == ports.All && (kind == exclusiveAddress || kind == clusterIP):
-			l.Target, l.InSpec = l.First, false
+			l.Target, l.InSpec, l.PerPod = l.First, false, 0
 		case l.Protocol != ports.TCP && l.Protocol != ports.UDP && l.Protocol != ports.SCTP:
 			continue
 		case l.InSpec:
-			l.Last = l.First
+			l.Last, l.PerPod = l.First, 0
 		}
 		out = append(out, l)
 	}
@@ -35,6 +35,14 @@ func listenersOn(kind addressKind, plan *balancer.Plan) (out []ports.Listener) {
 }
 
 func isRange(l ports.Listener) bool { return l.Protocol != ports.All && l.Len() > 1 }
+
+// podWidth is how many ports of the pods a listener leads to.
+func podWidth(l ports.Listener) int {
+	if l.SameTarget && l.PerPod > 0 {
+		return int(l.PerPod)
+	}
+	return l.Len()
+}
 
 // partOf cuts a listener down to some of its ports.
 func partOf(l ports.Listener, first, last int) ports.Listener {

@@ -15,7 +15,10 @@ import (
 
 // Pod is a Pod on this node that has not finished.
 type Pod struct {
-	Namespace   string
+	Namespace string
+	// Name and Labels tell whose pod it is before any EndpointSlice does.
+	Name        string
+	Labels      map[string]string
 	IPs         []netip.Addr
 	HostNetwork bool
 	HostPorts   []HostPort
@@ -52,6 +55,8 @@ type node struct {
 	onLinks    map[netip.Addr]bool
 	sockets    []HostPort
 	socketsErr error
+	// lost are the other nodes that seem dead.
+	lost map[string]bool
 
 	// survey works these out from the above.
 	hosts  map[netip.Addr]bool
@@ -65,13 +70,13 @@ func (n *node) isHost(addr netip.Addr) bool {
 	return n.hosts[addr] || slices.ContainsFunc(n.podsAt[addr], func(p *Pod) bool { return p.HostNetwork })
 }
 
-// namespaceOf gives the namespace of the newest Pod on this node with an address of its own, or "".
-func (n *node) namespaceOf(addr netip.Addr) string {
+// podAt gives the newest Pod on this node that has an address of its own, or nil.
+func (n *node) podAt(addr netip.Addr) *Pod {
 	pods := n.podsAt[addr]
 	if len(pods) == 0 || n.isHost(addr) {
-		return ""
+		return nil
 	}
-	return pods[len(pods)-1].Namespace
+	return pods[len(pods)-1]
 }
 
 func (n *node) ownAddresses() []netip.Addr {

@@ -92,6 +92,25 @@ func TestWherePacketsEndUp(t *testing.T) {
 			with(one("s", nat, "spec:53/udp 100-349/udp", "a1 a2 a3"), func(s *service) { s.PortsPerPod = 100 }),
 			map[string]string{"UDP client vip 53": "a1:53 a2:53 a3:53", "UDP client vip 199": "a1:199", "UDP client vip 200": "a2:200", "UDP client vip 300": "refused"},
 		},
+		"each range has slices of its own size": {
+			with(one("s", nat, "1000-2999/udp 7881-7882/tcp 10000-10001/udp", "a2 a1"), func(s *service) {
+				for i, l := range s.Listeners {
+					s.Listeners[i].PerPod, s.Listeners[i].SameTarget = uint16(l.Len()/2), l.First == 10000
+				}
+			}),
+			map[string]string{
+				"UDP client vip 1999": "a2:1999", "UDP client vip 2000": "a1:2000", "TCP client vip 7882": "a1:7882",
+				"UDP client vip 10000": "a2:10000", "UDP client vip 10001": "a1:10000", "UDP a1 10000": "vip:10001",
+			},
+		},
+		"each ordinal has an address": {
+			with(one("s", nat, "spec:53/udp 10-19/udp", "b1 a1 a2").PerPod(), func(s *service) { s.ClusterIPs = dataplanetest.ClusterIP[:] }),
+			map[string]string{"UDP client vip 53": "b1:53", "UDP client vip2 10": "a1:10", "UDP b1 clusterIP 10": "a1:10 b1:10 a2:10", "UDP b1 10": "vip:10", "UDP a1 53": "vip2:53"},
+		},
+		"an ordinal's address waits for its pod": {
+			[]*service{one("s", direct, "spec:53/udp", "b1").PerPod()},
+			map[string]string{"UDP client vip2 53": "refused"},
+		},
 		"Local with no pod here": {
 			with(one("s", nat, "10-19/udp", "a2"), func(s *service) {
 				s.ExternalLocal, s.InternalLocal, s.ClusterIPs = true, true, dataplanetest.ClusterIP[:]
@@ -173,5 +192,62 @@ func TestPodsBeyondTheLimitAreLeftOutEvenly(t *testing.T) {
 	counts := slices.Sorted(maps.Values(byNode))
 	if len(counts) != 50 || counts[49]-counts[0] > 1 || !strings.Contains(fmt.Sprint(r.Faults()), " of 5001 endpoints") {
 		t.Errorf("the nodes have %v pods, and the faults are %v", counts, r.Faults())
+	}
+}
+
+func TestPodsOfALostNodeGetNoClientsWhileOthersServe(t *testing.T) {
+	r := dataplanetest.NewResolver("node1")
+	r.SetService(dataplanetest.NewService("s", nat, "spec:53/udp", "a2 a3-").On("node1", "node1"))
+	var state dataplane.State
+	for lost, want := range map[string]string{"": "a2:53", "node2": "a3:53", "node3": "a2:53", "node2 node3": "a2:53"} {
+		nodes := map[string]bool{}
+		for _, name := range strings.Fields(lost) {
+			nodes[name] = true
+		}
+		r.SetLostNodes(nodes)
+		state.Apply(r.Resolve())
+		dataplanetest.Equal(t, "the pods without "+lost, follow(&state, "UDP client vip 53"), want)
+	}
+}
+
+func TestEgressHoldsFromBeforeAPodHasAnAddress(t *testing.T) {
+	r, addrs := dataplanetest.NewResolver("node1"), dataplanetest.AddrsOf("c1")
+	older, younger := dataplanetest.NewService("z", direct, "", "").WithEgress(), dataplanetest.NewService("a", direct, "", "b1?").At(dataplanetest.OtherVIP).WithEgress()
+	labels := map[string]string{"app": "mail"}
+	older.Service.Selector, younger.Service.Selector, older.Addresses = labels, labels, older.Addresses[:1]
+	r.SetService(younger.On("node1", "node1"))
+	r.SetService(older.On("node1", "node1"))
+	var state dataplane.State
+	check := func(when string, awaits bool, want map[netip.Addr]string) {
+		t.Helper()
+		state.Apply(r.Resolve())
+		dataplanetest.Equal(t, "waiting "+when, state.Cluster.AwaitsEgressPod, awaits)
+		for pod, want := range want {
+			dataplanetest.Equal(t, fmt.Sprint("the egress of ", pod, " ", when), fmt.Sprint(state.Pods[pod].Egress), want)
+		}
+	}
+	r.SetPod("stranger", &forwarding.Pod{Namespace: "other", Labels: labels})
+	check("at first", false, map[netip.Addr]string{names["a1"]: "<nil>", names["b1"]: "&{app.a 203.0.113.11 41000-41999}"})
+	r.SetPod("mail", &forwarding.Pod{Namespace: "app", Labels: labels})
+	check("with a new pod", true, nil)
+	r.SetPod("mail", &forwarding.Pod{Namespace: "app", Labels: labels, IPs: addrs[:]})
+	check("once it has addresses", false, map[netip.Addr]string{addrs[0]: "&{app.z 203.0.113.10 41000-41999}", addrs[1]: "&{app.z invalid IP 0}"})
+	r.DeleteService("app.z")
+	check("without the older Service", false, map[netip.Addr]string{addrs[0]: "&{app.a 203.0.113.11 41000-41999}"})
+}
+
+func TestTheWayBack(t *testing.T) {
+	for _, c := range []struct {
+		entry        forwarding.Entry
+		forced, want bool
+	}{
+		{forwarding.Entry{Node: "node2"}, false, false}, {forwarding.Entry{Node: "node2"}, true, true},
+		{forwarding.Entry{Node: "node2", OnlyThere: true}, false, true}, {forwarding.Entry{}, true, false},
+	} {
+		r, s := dataplanetest.NewResolver("node1"), dataplanetest.NewService("s", direct, "spec:53/udp", "a1").On("node1", "node2")
+		s.Entries[names["vip"]], s.Plan.Addresses[0].ReplyViaAnnouncer = c.entry, c.forced
+		r.SetService(s)
+		address := resolve(r).Addresses[names["vip"]]
+		dataplanetest.Equal(t, fmt.Sprint(c), fmt.Sprint(address.Announcer, address.Guarded, address.ReplyViaAnnouncer), fmt.Sprint(c.entry.Node, c.forced, c.want))
 	}
 }

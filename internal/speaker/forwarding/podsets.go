@@ -42,17 +42,18 @@ type setListener struct {
 func newPodSets(plan *balancer.Plan, all endpoints, ipv6, direct bool, n *node) *podSets {
 	p := &podSets{
 		plan: plan, node: n, all: all, direct: direct, owners: map[int]endpoint{},
-		common: dataplane.PodSet{IPv6: ipv6, Direct: direct, Ranged: plan.Ranged, Affinity: time.Duration(plan.AffinitySeconds) * time.Second},
+		common: dataplane.PodSet{IPv6: ipv6, Direct: direct, Ranged: plan.Ranged},
 		byName: map[string]*dataplane.PodSet{}, listed: map[setListener]bool{},
 	}
-	if direct || plan.Ranged {
-		p.common.Affinity = cmp.Or(p.common.Affinity, defaultAffinity)
+	if direct || plan.ByClient() {
+		p.common.Affinity = cmp.Or(time.Duration(plan.AffinitySeconds)*time.Second, defaultAffinity)
 	}
+	byOrdinal := plan.AddressPerPod || slices.ContainsFunc(plan.Listeners, func(l ports.Listener) bool { return l.PerPod > 0 })
 	for _, e := range all.list {
 		if e.Node == n.name && !e.hostNetwork && !e.external {
 			p.common.LocalPods = append(p.common.LocalPods, e.IP)
 		}
-		if ordinal, ok := e.Ordinal(); ok && plan.PortsPerPod > 0 && !p.owners[ordinal].Ready {
+		if ordinal, ok := e.Ordinal(); ok && byOrdinal && !p.owners[ordinal].Ready {
 			p.owners[ordinal] = e
 		}
 	}
@@ -81,7 +82,7 @@ type share struct {
 	endpoints []endpoint
 }
 
-func (p *podSets) shares(l ports.Listener, onNodePorts bool) (out []share) {
+func (p *podSets) shares(l ports.Listener, a *serviceAddress) (out []share) {
 	s := share{Listener: l, endpoints: p.all.list}
 	narrow := func(name string, fits func(endpoint) bool) {
 		if fitting := only(p.all.list, fits); len(fitting) < len(p.all.list) {
@@ -98,20 +99,28 @@ func (p *podSets) shares(l ports.Listener, onNodePorts bool) (out []share) {
 		}
 	}
 	suffix := ""
-	if onNodePorts {
+	if a.kind == nodePortAddress {
 		suffix = " node ports"
 	}
-	width := p.plan.PortsPerPod
-	if width <= 0 || !isRange(l) {
+	if p.plan.AddressPerPod && a.kind != clusterIP {
+		owner, known := p.owners[a.Ordinal]
+		_, fits := slices.BinarySearchFunc(s.endpoints, owner, byAddress)
+		if s.name, s.endpoints = s.name+" pod "+strconv.Itoa(a.Ordinal), nil; known && fits {
+			s.endpoints = []endpoint{owner}
+		}
+		return []share{s}
+	}
+	if l.PerPod == 0 {
 		s.name += suffix
 		return []share{s}
 	}
 	for _, ordinal := range p.ordinals {
-		if ordinal >= l.Len()/width {
+		slice, ok := l.Slice(ordinal)
+		if !ok {
 			break
 		}
-		if owner, first := p.owners[ordinal], int(l.First)+ordinal*width; !owner.hostNetwork || !everyPort {
-			out = append(out, share{partOf(l, first, first+width-1), s.name + " slice " + strconv.Itoa(ordinal) + suffix, true, []endpoint{owner}})
+		if owner := p.owners[ordinal]; !owner.hostNetwork || !everyPort {
+			out = append(out, share{slice, s.name + " slice " + strconv.Itoa(ordinal) + suffix, true, []endpoint{owner}})
 		}
 	}
 	return out
@@ -129,7 +138,7 @@ func (p *podSets) of(s share, localOnly bool) *dataplane.PodSet {
 		if set.Name, set.Slice = s.name, s.isSlice; s.isSlice {
 			set.Ranged, set.Affinity = false, 0
 		}
-		set.Endpoints = p.choose(s.endpoints, localOnly)
+		p.choose(set, s.endpoints, localOnly)
 		p.byName[s.name], p.made = set, append(p.made, set)
 	}
 	if key := (setListener{set, s.Span}); !p.listed[key] {
@@ -138,21 +147,23 @@ func (p *podSets) of(s share, localOnly bool) *dataplane.PodSet {
 	return set
 }
 
-// choose says who gets new clients: the ready pods, or else those that are draining.
-func (p *podSets) choose(candidates []endpoint, localOnly bool) []dataplane.Endpoint {
+// choose fills in a set's endpoints, and says who gets new clients: the ready pods, or else those that are draining.
+func (p *podSets) choose(set *dataplane.PodSet, candidates []endpoint, localOnly bool) {
 	if localOnly {
 		candidates = only(candidates, func(e endpoint) bool { return e.Node == p.node.name })
 	}
-	chosen := only(candidates, func(e endpoint) bool { return e.Ready && !e.Terminating })
+	// If all that serve seem dead, it may be this node that is cut off, and only from their speakers.
+	anyAlive := slices.ContainsFunc(candidates, func(e endpoint) bool { return e.Usable() && !p.node.lost[e.Node] })
+	isLost := func(e endpoint) bool { return anyAlive && p.node.lost[e.Node] }
+	chosen := only(candidates, func(e endpoint) bool { return e.Ready && !e.Terminating && !isLost(e) })
 	if len(chosen) == 0 {
-		chosen = only(candidates, endpoint.Usable)
+		chosen = only(candidates, func(e endpoint) bool { return e.Usable() && !isLost(e) })
 	} else if !localOnly && !p.plan.ECMP { // With ecmp a client's flows enter at several nodes, which must all pick the same pod.
-		chosen = preferred(chosen, p.node)
+		chosen, set.Hinted = preferred(chosen, p.node)
 	}
-	out := make([]dataplane.Endpoint, len(candidates))
+	set.Endpoints = make([]dataplane.Endpoint, len(candidates))
 	for i, e := range candidates {
 		_, isChosen := slices.BinarySearchFunc(chosen, e, byAddress)
-		out[i] = dataplane.Endpoint{IP: e.IP, Node: e.Node, Serving: e.Usable(), Chosen: isChosen}
+		set.Endpoints[i] = dataplane.Endpoint{IP: e.IP, Node: e.Node, Serving: e.Usable() && !isLost(e), Chosen: isChosen, Lost: isLost(e)}
 	}
-	return out
 }

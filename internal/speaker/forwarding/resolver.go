@@ -7,6 +7,7 @@
 package forwarding
 
 import (
+	"cmp"
 	"maps"
 	"net/netip"
 	"reflect"
@@ -26,6 +27,10 @@ type Resolver struct {
 	claimants map[netip.Addr][]*resolved
 	// onNode are the Services that use this node's own addresses, and faulty those that have a fault.
 	onNode, faulty map[string]*resolved
+	// egress lists, by namespace, the Services whose pods send everything from their address, the oldest first.
+	egress map[string][]*resolved
+	// cluster is as last given out.
+	cluster *dataplane.Cluster
 	// identified are the local pods that send from a Service's address.
 	identified map[netip.Addr]bool
 
@@ -33,8 +38,8 @@ type Resolver struct {
 	pending map[string]*Service
 	touched map[netip.Addr]bool
 	// rehosted are the addresses that have turned out to be, or not to be, a node's.
-	rehosted                       map[netip.Addr]bool
-	clusterChanged, hostPortsStale bool
+	rehosted                                    map[netip.Addr]bool
+	clusterChanged, hostPortsStale, podsChanged bool
 }
 
 // New makes the Resolver of the node with that name.
@@ -42,7 +47,7 @@ func New(name string) *Resolver {
 	return &Resolver{
 		node:     &node{name: name, nodes: map[string]*cluster.Node{}, pods: map[string]*Pod{}, podsAt: map[netip.Addr][]*Pod{}},
 		services: map[string]*resolved{}, claimants: map[netip.Addr][]*resolved{},
-		onNode: map[string]*resolved{}, faulty: map[string]*resolved{}, identified: map[netip.Addr]bool{},
+		onNode: map[string]*resolved{}, faulty: map[string]*resolved{}, identified: map[netip.Addr]bool{}, egress: map[string][]*resolved{},
 		pending: map[string]*Service{}, touched: map[netip.Addr]bool{}, rehosted: map[netip.Addr]bool{}, clusterChanged: true,
 	}
 }
@@ -68,7 +73,7 @@ func (r *Resolver) SetNode(name string, node *cluster.Node) {
 	r.clusterChanged = r.clusterChanged || moved
 	put(r.node.nodes, name, node)
 	if moved && name == r.node.name {
-		r.redoIf(func(s *resolved) bool { return s.Plan.Delivery == v1beta1.DeliveryNodePorts })
+		r.redoIf(func(s *resolved) bool { return r.onNode[s.name] != nil || s.usesAddressOf(r.node) })
 	}
 	if zone != r.node.zone() {
 		r.redoIf(func(s *resolved) bool {
@@ -84,6 +89,7 @@ func (r *Resolver) SetPod(name string, pod *Pod) {
 		return
 	}
 	put(r.node.pods, name, pod)
+	r.podsChanged = true
 	r.indexPod(old, func(pods []*Pod) []*Pod { return slices.DeleteFunc(pods, func(p *Pod) bool { return p == old }) })
 	r.indexPod(pod, func(pods []*Pod) []*Pod { return append(pods, pod) })
 }
@@ -108,6 +114,16 @@ func (r *Resolver) indexPod(pod *Pod, update func([]*Pod) []*Pod) {
 func (r *Resolver) SetClusterCIDRs(cidrs []netip.Prefix) {
 	if !slices.Equal(r.node.clusterCIDRs, cidrs) {
 		r.node.clusterCIDRs, r.clusterChanged = slices.Clone(cidrs), true
+	}
+}
+
+// SetLostNodes names the nodes that seem dead. Their pods get no new clients while a Service has others.
+func (r *Resolver) SetLostNodes(lost map[string]bool) {
+	if flipped := inOnlyOne(lost, r.node.lost); len(flipped) > 0 {
+		r.redoIf(func(s *resolved) bool {
+			return len(s.state.PodSets) > 0 && s.hasEndpoint(func(e cluster.Endpoint) bool { return lost[e.Node] != r.node.lost[e.Node] })
+		})
+		r.node.lost = maps.Clone(lost)
 	}
 }
 
@@ -140,7 +156,7 @@ func (r *Resolver) NeedsSockets() bool {
 
 // Changed reports whether Resolve has work.
 func (r *Resolver) Changed() bool {
-	return len(r.pending) > 0 || len(r.touched) > 0 || r.clusterChanged || r.hostPortsStale
+	return len(r.pending) > 0 || len(r.touched) > 0 || r.clusterChanged || r.hostPortsStale || r.podsChanged
 }
 
 // Resolve gives what has changed of the State since the last call. The first call gives all of it.
@@ -159,11 +175,19 @@ func (r *Resolver) Resolve() (change dataplane.Change) {
 	}
 	for addr := range r.touched {
 		pod := resolvePod(addr, r.claimants[addr], r.node)
+		if pod != nil && pod.Local {
+			pod.Egress = egressOf(addr, r.egress, r.node)
+		}
 		change.Addresses[addr], change.Pods[addr] = resolveAddress(addr, r.claimants[addr], r.node), pod
-		if delete(r.identified, addr); pod != nil && pod.Local && !pod.Identities.Empty() {
+		if delete(r.identified, addr); pod != nil && pod.Local && (!pod.Identities.Empty() || pod.Egress != nil) {
 			r.identified[addr] = true
 		}
 	}
+	if awaits := awaitsEgressPod(r.egress, r.node); change.Cluster != nil || awaits != r.cluster.AwaitsEgressPod {
+		r.cluster = new(*cmp.Or(change.Cluster, r.cluster))
+		r.cluster.AwaitsEgressPod, change.Cluster = awaits, r.cluster
+	}
+	r.podsChanged = false
 	// New maps, because ranging over one that was once large stays slow.
 	r.pending, r.touched = map[string]*Service{}, map[netip.Addr]bool{}
 	return change
@@ -231,14 +255,7 @@ func (r *Resolver) redoIf(affected func(*resolved) bool) {
 // replace resolves a Service, which may be nil, in place of the last one of that name.
 func (r *Resolver) replace(name string, service *Service) *dataplane.Service {
 	if old := r.services[name]; old != nil {
-		for _, addr := range old.claimed(r.node) {
-			if i, found := slices.BinarySearchFunc(r.claimants[addr], old, olderFirst); found {
-				r.claimants[addr] = slices.Delete(r.claimants[addr], i, i+1)
-			}
-			if r.touched[addr] = true; len(r.claimants[addr]) == 0 {
-				delete(r.claimants, addr)
-			}
-		}
+		r.index(old, withdraw)
 	}
 	delete(r.services, name)
 	delete(r.onNode, name)
@@ -253,13 +270,27 @@ func (r *Resolver) replace(name string, service *Service) *dataplane.Service {
 	if len(s.faults()) > 0 {
 		r.faulty[name] = s
 	}
-	for _, addr := range s.claimed(r.node) {
-		if i, found := slices.BinarySearchFunc(r.claimants[addr], s, olderFirst); !found {
-			r.claimants[addr] = slices.Insert(r.claimants[addr], i, s)
-		}
-		r.touched[addr] = true
-	}
+	r.index(s, enrol)
 	return s.state
+}
+
+// index enrols a Service in the lists of those that contend, or withdraws it.
+func (r *Resolver) index(s *resolved, update func([]*resolved, *resolved) []*resolved) {
+	for _, addr := range s.claimed(r.node) {
+		if r.claimants[addr], r.touched[addr] = update(r.claimants[addr], s), true; len(r.claimants[addr]) == 0 {
+			delete(r.claimants, addr)
+		}
+	}
+	if namespace := s.state.Namespace; s.Plan.Egress {
+		if r.egress[namespace] = update(r.egress[namespace], s); len(r.egress[namespace]) == 0 {
+			delete(r.egress, namespace)
+		}
+		for addr, pods := range r.node.podsAt {
+			if pods[len(pods)-1].Namespace == namespace {
+				r.touched[addr] = true
+			}
+		}
+	}
 }
 
 // Faults lists what cannot be served as planned, as of the last Resolve: the whole node's first, then by LoadBalancer.

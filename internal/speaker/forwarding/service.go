@@ -22,6 +22,15 @@ type Service struct {
 	// Announcing is true while this node is where outside traffic enters, or is about to be: the
 	// layer 2 winner, or the BGP node with the best path. It is false on a node that stands by.
 	Announcing bool
+	// Entries has the addresses whose traffic enters at another node.
+	Entries map[netip.Addr]Entry
+}
+
+// Entry is another node that announces an address.
+type Entry struct {
+	Node string
+	// OnlyThere is true if this node has neither a link on the address's subnet nor a BGP session that carries it.
+	OnlyThere bool
 }
 
 func (s *Service) hasEndpoint(matches func(cluster.Endpoint) bool) bool {
@@ -77,7 +86,7 @@ const (
 
 // serviceAddress is one address on which a Service is served.
 type serviceAddress struct {
-	ip     netip.Addr
+	balancer.Address
 	kind   addressKind
 	routes []dataplane.Route
 	// identity is true if the pods may send from this address.
@@ -89,20 +98,22 @@ type serviceAddress struct {
 func resolveService(name string, service Service, n *node) *resolved {
 	key := service.Plan.Service.Key
 	s := &resolved{Service: service, name: name, state: &dataplane.Service{Namespace: key.Namespace, Name: key.Name, Announcing: service.Announcing}}
+	s.state.FallsBack = s.Plan.ForwardingDefaulted
 	s.listAddresses(n)
 	for _, ipv6 := range []bool{false, true} {
-		addresses := slices.DeleteFunc(slices.Clone(s.addresses), func(a *serviceAddress) bool { return a.ip.Is6() != ipv6 })
+		addresses := slices.DeleteFunc(slices.Clone(s.addresses), func(a *serviceAddress) bool { return a.IP.Is6() != ipv6 })
 		var sets *podSets
 		for _, a := range addresses {
 			if s.Plan.Proxied() && a.kind == exclusiveAddress {
 				s.leaveToProxy(a)
 				continue
 			}
-			if sets == nil {
+			first := sets == nil
+			if first {
 				sets = s.podSetsFor(addresses, n)
-				// Pods can send from one address only, and a ClusterIP comes last.
-				a.identity = a.kind != clusterIP && s.Plan.GivesIdentity(sets.direct)
 			}
+			// A pod can send from one address only, and a ClusterIP comes last.
+			a.identity = (first || s.Plan.AddressPerPod) && a.kind != clusterIP && s.Plan.GivesIdentity(sets.direct)
 			s.route(a, sets, n)
 		}
 		if sets != nil {
@@ -113,20 +124,23 @@ func resolveService(name string, service Service, n *node) *resolved {
 }
 
 func (s *resolved) listAddresses(n *node) {
+	addPlanned := func(kind addressKind, a balancer.Address) {
+		if a.IP = a.IP.Unmap().WithZone(""); a.IP.IsGlobalUnicast() && !slices.Contains(s.state.Addresses, a.IP) {
+			s.addresses, s.state.Addresses = append(s.addresses, &serviceAddress{Address: a, kind: kind}), append(s.state.Addresses, a.IP)
+		}
+	}
 	add := func(kind addressKind, ips ...netip.Addr) {
 		for _, ip := range ips {
-			if ip = ip.Unmap().WithZone(""); ip.IsGlobalUnicast() && !slices.Contains(s.state.Addresses, ip) {
-				s.addresses, s.state.Addresses = append(s.addresses, &serviceAddress{ip: ip, kind: kind}), append(s.state.Addresses, ip)
-			}
+			addPlanned(kind, balancer.Address{IP: ip})
 		}
 	}
 	switch plan := s.Plan; plan.Delivery {
 	case v1beta1.DeliveryAnnounced, v1beta1.DeliveryPassthrough:
 		for _, address := range plan.Addresses {
 			if occupied := plan.Announced() && (address.Occupied || n.isHost(address.IP)); !occupied {
-				add(exclusiveAddress, address.IP)
+				addPlanned(exclusiveAddress, address)
 			} else if !plan.Proxied() {
-				add(occupiedAddress, address.IP)
+				addPlanned(occupiedAddress, address)
 			}
 		}
 	case v1beta1.DeliveryNodeAddresses:
@@ -150,13 +164,13 @@ func (s *resolved) listAddresses(n *node) {
 func (s *resolved) leaveToProxy(a *serviceAddress) {
 	for _, l := range listenersOn(a.kind, s.Plan) {
 		if l.Len() == 1 {
-			a.routes = append(a.routes, dataplane.Route{Listener: l, Address: a.ip, Service: s.name})
+			a.routes = append(a.routes, dataplane.Route{Listener: l, Address: a.IP, Service: s.name})
 		}
 	}
 }
 
 func (s *resolved) podSetsFor(addresses []*serviceAddress, n *node) *podSets {
-	ipv6, exclusive := addresses[0].ip.Is6(), 0
+	ipv6, exclusive := addresses[0].IP.Is6(), 0
 	for _, a := range addresses {
 		if a.kind == exclusiveAddress {
 			exclusive++
@@ -166,7 +180,7 @@ func (s *resolved) podSetsFor(addresses []*serviceAddress, n *node) *podSets {
 	all.list = sizeOf(s.Plan, s.state.Addresses, all.named).fit(all.list)
 	s.usedEndpoints, s.listedEndpoints = s.usedEndpoints+len(all.list), s.listedEndpoints+listed
 	// Direct replies need one address to come from, and a pod on a node that rewrites its source.
-	direct := s.Plan.Direct() && exclusive == 1 && !slices.ContainsFunc(all.list, func(e endpoint) bool { return e.hostNetwork || e.external })
+	direct := s.Plan.Direct() && (exclusive == 1 || exclusive > 1 && s.Plan.AddressPerPod) && !slices.ContainsFunc(all.list, func(e endpoint) bool { return e.hostNetwork || e.external })
 	return newPodSets(s.Plan, all, ipv6, direct, n)
 }
 
@@ -177,16 +191,16 @@ func (s *resolved) route(a *serviceAddress, sets *podSets, n *node) {
 		local = s.Plan.InternalLocal
 	}
 	for _, l := range listenersOn(a.kind, s.Plan) {
-		for _, share := range sets.shares(l, a.kind == nodePortAddress) {
+		for _, share := range sets.shares(l, a) {
 			r := dataplane.Route{
-				Listener: share.Listener, Address: a.ip, Service: s.name, Pods: sets.of(share, local),
+				Listener: share.Listener, Address: a.IP, Service: s.name, Pods: sets.of(share, local),
 				Restricted: s.state.Sources != nil && a.kind != clusterIP, Direct: sets.direct && a.kind == exclusiveAddress,
 			}
 			if r.Pods.Identity = r.Pods.Identity || a.identity; local && (a.kind == exclusiveAddress || a.kind == occupiedAddress) {
 				r.Inside = sets.of(share, false)
 			}
-			if a.kind == nodeAddress || a.kind == nodePortAddress || a.kind == occupiedAddress && n.isOwn(a.ip) {
-				a.routes = append(a.routes, s.around(n.boundOn(a.ip, r.Span), r)...)
+			if a.kind == nodeAddress || a.kind == nodePortAddress || a.kind == occupiedAddress && n.isOwn(a.IP) {
+				a.routes = append(a.routes, s.around(n.boundOn(a.IP, r.Span), r)...)
 			} else {
 				a.routes = append(a.routes, r)
 			}

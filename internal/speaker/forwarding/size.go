@@ -35,7 +35,7 @@ type sliceSize struct{ everywhere, identity int }
 
 func sizeOf(plan *balancer.Plan, ips []netip.Addr, named map[string]namedPort) size {
 	s := size{limit: cluster.MaxEntries, podSets: 1, copies: 1, direct: plan.Direct()}
-	s.hashed = s.direct || plan.Ranged || plan.AffinitySeconds > 0
+	s.hashed = s.direct || plan.ByClient()
 	if plan.ExternalLocal || plan.InternalLocal {
 		s.copies = 2
 	}
@@ -51,7 +51,7 @@ func sizeOf(plan *balancer.Plan, ips []netip.Addr, named map[string]namedPort) s
 	for _, l := range listenersOn(exclusiveAddress, plan) {
 		if l.Len() == 1 {
 			single++
-		} else if l.Target != l.First || plan.Delivery == v1beta1.DeliveryNodePorts {
+		} else if l.Target != l.First || l.SameTarget || plan.Delivery == v1beta1.DeliveryNodePorts {
 			shifted += l.Len()
 		}
 		switch port := named[l.Name]; {
@@ -62,8 +62,8 @@ func sizeOf(plan *balancer.Plan, ips []netip.Addr, named map[string]namedPort) s
 			if port.varies {
 				s.podPorts++
 			}
-		case isRange(l) && plan.PortsPerPod > 0:
-			s.addSlices(l, plan.PortsPerPod, addresses)
+		case l.PerPod > 0:
+			s.addSlices(l, addresses)
 		case l.Len() > 1 && !ranged[l.Protocol]:
 			listeners, ranged[l.Protocol] = listeners+firstRange, true
 		default:
@@ -71,23 +71,23 @@ func sizeOf(plan *balancer.Plan, ips []netip.Addr, named map[string]namedPort) s
 		}
 	}
 	s.fixed = addresses*(perAddress+listeners) + s.copies*(single+shifted) + shifted
-	if s.direct || plan.Ranged {
+	for range plan.Ordinals() { // Each has a set of its own.
+		s.slices = append(s.slices, sliceSize{everywhere: s.podSets * (s.copies*(single+shifted) + shifted)})
+	}
+	if s.direct || plan.Ranged || plan.AddressPerPod {
 		s.identity = perPod + listeners + single
 	}
 	return s
 }
 
-func (s *size) addSlices(l ports.Listener, width, addresses int) {
-	for ordinal := range min(l.Len()/width, MaxEndpoints) {
+func (s *size) addSlices(l ports.Listener, addresses int) {
+	for ordinal := range min(l.Slices(), MaxEndpoints) {
 		if ordinal == len(s.slices) {
 			s.slices = append(s.slices, sliceSize{})
 		}
-		blocks := func(first uint16) int {
-			first += uint16(ordinal * width)
-			return cluster.CountBlocks(ports.Range{First: first, Last: first + uint16(width-1)})
-		}
-		s.slices[ordinal].everywhere += addresses * blocks(l.First)
-		s.slices[ordinal].identity += 2 * blocks(l.Target)
+		slice, _ := l.Slice(ordinal)
+		s.slices[ordinal].everywhere += addresses * cluster.CountBlocks(slice.Range)
+		s.slices[ordinal].identity += 2 * cluster.CountBlocks(balancer.Moved(slice.Span, slice.Target).Range)
 	}
 }
 
