@@ -3129,7 +3129,7 @@ spec:
     resourceRules:
       - apiGroups: [lb-controller.dev]
         apiVersions: ["*"]
-        resources: [speakers, addressprobes/status]
+        resources: [speakers, addressprobes/status, traces, traces/status]
         operations: [CREATE, UPDATE, DELETE]
       - apiGroups: [coordination.k8s.io]
         apiVersions: ["*"]
@@ -3149,7 +3149,9 @@ spec:
     - expression: variables.node != ''
       reason: Forbidden
       message: A speaker must use the token of its own pod, which names its node.
-    - expression: has(request.name) && request.name == variables.own
+    - expression: >-
+        request.resource.resource == 'traces' ? oldObject.spec.node == variables.node
+        : has(request.name) && request.name == variables.own
       reason: Forbidden
       messageExpression: "'The speaker on ' + variables.node + ' may write only its own object, ' + variables.own + '.'"
 ---

@@ -27,6 +27,8 @@ spec:
       {{- include "lb.labels" . | nindent 6 }}
   endpoints:
     - port: metrics
+      # The counters have the namespace and the name of the Service that they count.
+      honorLabels: true
       relabelings:
         # The jobs are lb-controller-controller and lb-controller-speaker.
         - sourceLabels: [__meta_kubernetes_pod_label_app_kubernetes_io_component]
