@@ -114,7 +114,7 @@ func (n *node) overtake() {
 	must(n.t, err)
 	defer cni.Close()
 	if n.tcx {
-		must(n.t, n.Do(func() error {
+		must(n.t, n.ns.Do(func() error {
 			return link.RawAttachProgram(link.RawAttachProgramOptions{Target: 7, Program: cni, Attach: ebpf.AttachTCXIngress, Anchor: link.Head()})
 		}))
 		return

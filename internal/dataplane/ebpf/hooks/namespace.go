@@ -59,6 +59,3 @@ func (n namespace) do(f func() error) error {
 	}()
 	return f()
 }
-
-// Do runs f in the Hooks' network namespace.
-func (h *Hooks) Do(f func() error) error { return h.namespace.do(f) }

@@ -7,11 +7,11 @@ import (
 	"net/netip"
 )
 
-// slotsPerPod keeps the shares within 5% of each other, since they differ by one slot at most.
-const slotsPerPod = 20
+// slotsPerPod keeps the shares within 7% of fair, since they differ by one slot at most.
+const slotsPerPod = 14
 
 // sizes are primes. They are far apart because a change of size moves nearly every slot.
-var sizes = []int{251, 4093, 32749, 131071}
+var sizes = []int{59, 503, 4093, 32749, 131071}
 
 // Size gives the number of slots for a number of pods.
 func Size(pods int) int {
@@ -26,10 +26,10 @@ func Size(pods int) int {
 	return sizes[len(sizes)-1]
 }
 
-// Table gives each slot's pod, as an index into pods, which must be sorted.
-func Table(pods []netip.Addr) []int {
+// Table gives each slot's pod, as an index into pods, which must be sorted and at most 65,536.
+func Table(pods []netip.Addr) []uint16 {
 	size := Size(len(pods))
-	table := make([]int, size)
+	table := make([]uint16, size)
 	if size <= 1 {
 		return table
 	}
@@ -48,7 +48,7 @@ func Table(pods []netip.Addr) []int {
 				w.at -= size
 			}
 		}
-		table[w.at], taken[w.at] = i, true
+		table[w.at], taken[w.at] = uint16(i), true
 	}
 	return table
 }

@@ -22,13 +22,13 @@ func TestSizesArePrime(t *testing.T) {
 }
 
 func TestEveryPodGetsItsShare(t *testing.T) {
-	for _, n := range []int{1, 2, 3, 12, 13, 204, 205, 1000, 1637, 1638, 5000} {
+	for _, n := range []int{1, 2, 3, 4, 5, 35, 36, 292, 293, 1000, 2339, 2340, 5000} {
 		table, counts := Table(pods(n)), make([]int, n)
 		for _, pod := range table {
 			counts[pod]++
 		}
 		for pod, count := range counts {
-			if share := float64(count*n) / float64(len(table)); share < 0.95 || share > 1.05 {
+			if share := float64(count*n) / float64(len(table)); share < 0.93 || share > 1.07 {
 				t.Fatalf("pod %d of %d has %.2f of a fair share", pod, n, share)
 			}
 		}
@@ -39,7 +39,7 @@ func TestANewPodMovesFewSlots(t *testing.T) {
 	for _, n := range []int{2, 5, 11, 50, 1000} {
 		before, after, moved := Table(pods(n)), Table(pods(n+1)), 0
 		for slot := range before {
-			if after[slot] != before[slot] && after[slot] != n {
+			if after[slot] != before[slot] && int(after[slot]) != n {
 				moved++
 			}
 		}

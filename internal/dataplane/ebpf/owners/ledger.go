@@ -110,6 +110,14 @@ func (l *Ledger) Claim(claims map[Claim]bool) []Message {
 	return append(batches(add, added), batches(drop, dropped)...)
 }
 
+// Add makes one more claim, until the next call of Claim.
+func (l *Ledger) Add(c Claim) []Message {
+	if !l.own.add(c) {
+		return nil
+	}
+	return batches(add, []Claim{c})
+}
+
 func batches(k kind, claims []Claim) (messages []Message) {
 	for batch := range slices.Chunk(claims, claimsPerMessage) {
 		messages = append(messages, Message{kind: k, claims: batch})
@@ -117,8 +125,13 @@ func batches(k kind, claims []Claim) (messages []Message) {
 	return messages
 }
 
-// Claiming reports whether this speaker has any claim.
-func (l *Ledger) Claiming() bool { return l.own.digests != [buckets]uint32{} }
+// Claims counts this speaker's claims.
+func (l *Ledger) Claims() (count int) {
+	for _, bucket := range l.own.claims {
+		count += len(bucket)
+	}
+	return count
+}
 
 // Hello gives the message to repeat. With starting, the peers answer with theirs at once.
 func (l *Ledger) Hello(starting bool) Message {

@@ -36,6 +36,9 @@ func Unable() Message { return Message{kind: unable} }
 // IsUnable reports whether the message is Unable.
 func (m Message) IsUnable() bool { return m.kind == unable }
 
+// IsStarting reports whether the message is a hello that wants an answer.
+func (m Message) IsStarting() bool { return m.starting }
+
 // Envelope is a Message with its sender.
 type Envelope struct {
 	From string

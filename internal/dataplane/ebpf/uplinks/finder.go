@@ -78,7 +78,7 @@ func (f *Finder) Links() (links []Link, err error) {
 			continue
 		}
 		link := Link{Index: attrs.Index, Name: attrs.Name, Kind: l.Type(), Master: attrs.MasterIndex, MTU: attrs.MTU, Addresses: byLink[attrs.Index]}
-		if attrs.EncapType == "ether" {
+		if link.Up = attrs.Flags&net.FlagUp != 0; attrs.EncapType == "ether" {
 			link.MAC = attrs.HardwareAddr
 		}
 		links = append(links, link)
@@ -127,4 +127,25 @@ func (f *Finder) PathTo(host netip.Addr) (Path, bool) {
 	}
 	r := routes[0]
 	return Path{Hop: hopOf(r.LinkIndex, r.Gw, r.Via), Source: toAddr(r.Src), MTU: r.MTU}, true
+}
+
+// Neighbour is a host on a link.
+type Neighbour struct {
+	Link int
+	Addr netip.Addr
+}
+
+// MACs gives the hardware addresses that the kernel knows just now.
+func (f *Finder) MACs() (map[Neighbour][6]byte, error) {
+	macs := map[Neighbour][6]byte{}
+	neighbours, err := f.netlink.NeighList(0, netlink.FAMILY_ALL)
+	if err != nil {
+		return nil, fmt.Errorf("listing neighbours: %w", err)
+	}
+	for _, n := range neighbours {
+		if len(n.HardwareAddr) == 6 {
+			macs[Neighbour{n.LinkIndex, toAddr(n.IP)}] = [6]byte(n.HardwareAddr)
+		}
+	}
+	return macs, nil
 }

@@ -17,6 +17,7 @@ type Link struct {
 	// Master is the bond, bridge or VRF that the link is a member of, or 0.
 	Master int
 	MTU    int
+	Up     bool
 	// MAC is empty on a link whose packets have no Ethernet header.
 	MAC net.HardwareAddr
 	// Addresses are the global ones.
@@ -53,14 +54,14 @@ type Cluster struct {
 	Inside func(netip.Addr) bool
 }
 
-// Select picks the uplinks among a node's links.
+// Select picks the uplinks among a node's links. Only Ethernet counts.
 func Select(links []Link, cluster Cluster) (out []Uplink) {
 	kinds := map[int]string{}
 	for _, link := range links {
 		kinds[link.Index] = link.Kind
 	}
 	for _, link := range links {
-		if link.Master != 0 && kinds[link.Master] != "vrf" || !leadsOutside(link, links, cluster) {
+		if link.MAC == nil || link.Master != 0 && kinds[link.Master] != "vrf" || !leadsOutside(link, links, cluster) {
 			continue
 		}
 		uplink := Uplink{Link: link}

@@ -1,0 +1,196 @@
+// Package ebpf is the back end for direct mode and for pools' gateways. It stands in front of another
+// back end, which is told everything too and serves whatever the programs leave to the stack.
+//
+// A change goes through kernel.go, which loads the programs once something needs them, into the maps of
+// config.go: services.go, addresses.go, ways.go and network.go each write some. In the background, sweep.go
+// expires flows and finds those that the hash has lost, and peers.go tells the other speakers of them.
+package ebpf
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/lb-controller/lb-controller/api/v1beta1"
+	"github.com/lb-controller/lb-controller/internal/dataplane"
+	"github.com/lb-controller/lb-controller/internal/dataplane/ebpf/hooks"
+	"github.com/lb-controller/lb-controller/internal/dataplane/ebpf/uplinks"
+)
+
+// Port is the UDP port of wrapped packets, and of what speakers tell each other of flows.
+const Port = 7959
+
+// defaultMounts has the chart's place for the bpffs first.
+var defaultMounts = []string{"/run/lb-controller/bpffs", "/sys/fs/bpf"}
+
+// Options configures a Backend.
+type Options struct {
+	// Key gives the speakers' shared secret, or nil while there is none. Only Apply calls it.
+	Key func() []byte
+	// Wake is called, from other goroutines, when Apply has work. It must not block.
+	Wake       func()
+	Log        *slog.Logger
+	Registerer prometheus.Registerer
+
+	// hooks is for tests.
+	hooks *hooks.Options
+}
+
+// Backend is a dataplane.Backend.
+type Backend struct {
+	inner   dataplane.Backend
+	options Options
+	log     *slog.Logger
+	metrics metrics
+	finder  *uplinks.Finder
+	watcher *uplinks.Watcher
+	hooks   *hooks.Hooks
+	socket  *net.UDPConn
+	// unfit is why this process can never load the programs.
+	unfit error
+	// poke makes Run look at the fields below, and at the watcher's news.
+	poke chan struct{}
+	// inner is told again when this differs from what it was told last.
+	toldPrograms bool
+	faults       []v1beta1.Fault
+
+	mu     sync.Mutex
+	closed bool
+	state  dataplane.State
+	key    []byte
+	// network is what the maps are written for. Run leaves a newer one in surveyed.
+	network, surveyed *network
+	// direct and routed are the addresses that need the programs: for their listeners, and for their gateway.
+	direct, routed map[netip.Addr]bool
+	// noGateway says why an address's packets leave by the wrong link.
+	noGateway map[netip.Addr]string
+	// kernel is nil while the programs are not loaded. cleared is true once none of an earlier speaker's are left.
+	kernel  *kernel
+	cleared bool
+	// loadErr is why they could not be loaded, at loadFailed.
+	loadErr    error
+	loadFailed time.Time
+	// absent are the nodes whose speaker runs no programs, or has never been heard.
+	absent        map[string]bool
+	absentChanged bool
+	// stale is set by Run when Apply has work.
+	stale   bool
+	failure error
+}
+
+// New opens sockets in the calling thread's network namespace, and loads nothing. A node that cannot
+// run the programs is no error: inner then serves direct Services as nat.
+func New(options Options, inner dataplane.Backend) *Backend {
+	b := &Backend{
+		inner: inner, options: options, log: cmp.Or(options.Log, slog.Default()), poke: make(chan struct{}, 1),
+		direct: map[netip.Addr]bool{}, routed: map[netip.Addr]bool{}, noGateway: map[netip.Addr]string{}, absent: map[string]bool{},
+	}
+	b.metrics = newMetrics(options.Registerer, b.memory)
+	var errs [4]error
+	b.finder, errs[0] = uplinks.Open()
+	b.watcher, errs[1] = uplinks.Watch(b.pokeRun)
+	b.hooks, errs[2] = hooks.Open(*cmp.Or(options.hooks, &hooks.Options{Mounts: defaultMounts}))
+	b.socket, errs[3] = listen()
+	b.unfit = errors.Join(errs[:]...)
+	return b
+}
+
+func (b *Backend) pokeRun() {
+	select {
+	case b.poke <- struct{}{}:
+	default:
+	}
+}
+
+// Apply implements dataplane.Backend.
+func (b *Backend) Apply(change dataplane.Change) error {
+	change, err := b.apply(change, false)
+	return errors.Join(b.inner.Apply(change), err)
+}
+
+// Retry implements dataplane.Backend.
+func (b *Backend) Retry(change dataplane.Change) error {
+	change, err := b.apply(change, true)
+	return errors.Join(b.inner.Retry(change), err)
+}
+
+// apply does this back end's part, and gives the change for the inner one.
+func (b *Backend) apply(change dataplane.Change, retry bool) (dataplane.Change, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.options.Key != nil {
+		if key := b.options.Key(); !bytes.Equal(key, b.key) {
+			b.key = slices.Clone(key)
+			b.pokeRun()
+		}
+	}
+	if change.Empty() && !b.stale && (!retry || b.failure == nil) {
+		return change, b.failure
+	}
+	old := b.state.Cluster
+	if b.state.Apply(change); b.state.Cluster == nil {
+		return change, nil
+	}
+	b.failure, b.stale = b.reconcile(change, old), false
+	b.faults = b.findFaults()
+	b.pokeRun()
+	if loaded := b.kernel != nil; change.Cluster != nil || loaded != b.toldPrograms {
+		change.Cluster = new(*b.state.Cluster)
+		change.Cluster.Programs, b.toldPrograms = loaded, loaded
+	}
+	return change, b.failure
+}
+
+// Repairing implements dataplane.Backend. The programs check a flow again with its next packet.
+func (b *Backend) Repairing(service string) bool { return b.inner.Repairing(service) }
+
+// Settled implements dataplane.Backend.
+func (b *Backend) Settled() bool { return b.inner.Settled() }
+
+// Faults implements dataplane.Backend.
+func (b *Backend) Faults() []v1beta1.Fault { return slices.Concat(b.inner.Faults(), b.faults) }
+
+// Close implements dataplane.Backend, and closes the inner one.
+func (b *Backend) Close() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.closed {
+		return
+	}
+	b.closed = true
+	b.forgetKernel()
+	if b.hooks != nil {
+		b.hooks.Close()
+	}
+	if b.watcher != nil {
+		b.watcher.Close()
+	}
+	if b.finder != nil {
+		b.finder.Close()
+	}
+	if b.socket != nil {
+		b.socket.Close()
+	}
+	b.inner.Close()
+}
+
+// Cleanup removes the programs and their maps from the calling thread's network namespace.
+func Cleanup() error { return cleanup(hooks.Options{Mounts: defaultMounts}) }
+
+func cleanup(options hooks.Options) error {
+	h, err := hooks.Open(options)
+	if err != nil {
+		return fmt.Errorf("%w; this needs the capabilities BPF and NET_ADMIN", err)
+	}
+	defer h.Close()
+	return h.Remove()
+}

@@ -1,0 +1,313 @@
+package ebpf
+
+import (
+	"cmp"
+	"context"
+	"encoding/binary"
+	"errors"
+	"reflect"
+	"slices"
+	"time"
+
+	"github.com/cilium/ebpf/ringbuf"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/lb-controller/lb-controller/internal/dataplane/ebpf/owners"
+	"github.com/lb-controller/lb-controller/internal/dataplane/ebpf/programs"
+	"github.com/lb-controller/lb-controller/internal/dataplane/ebpf/uplinks"
+)
+
+const (
+	// checkInterval is how often the hooks are looked at, since tcx sends no events.
+	checkInterval = 250 * time.Millisecond
+	// Sweeps are frequent while flows need claims, and otherwise only expire them.
+	busySweepInterval = 500 * time.Millisecond
+	idleSweepInterval = 10 * time.Second
+	surveyInterval    = 10 * time.Second
+	// Work that recurs is followed by a rest of restFactor times its length, within these bounds.
+	restFactor   = 10
+	shortestRest = 20 * time.Millisecond
+	longestRest  = 2 * time.Second
+	// maxNotices bounds the peers' claims, as the two maps for them do.
+	maxNotices = 131072 + 65536
+)
+
+// Run implements dataplane.Backend, and runs the inner one.
+func (b *Backend) Run(ctx context.Context) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return b.inner.Run(ctx) })
+	group.Go(func() error {
+		(&background{Backend: b}).run(ctx)
+		return nil
+	})
+	return group.Wait()
+}
+
+// background is the state of Run.
+type background struct {
+	*Backend
+	peers peers
+	// k is the programs that the ledger belongs to.
+	k      *kernel
+	ledger *owners.Ledger
+	// unable is true while other nodes must not steer to this one.
+	unable bool
+	// changed are the notices that the maps lack.
+	changed map[owners.Key]bool
+	strays  chan programs.Stray
+	news    uplinks.News
+	crowded bool
+
+	surveys, sweeps, checks, rows chore
+}
+
+// chore is work that recurs.
+type chore struct{ due, rested time.Time }
+
+func (c *chore) next() time.Time {
+	if c.due.After(c.rested) {
+		return c.due
+	}
+	return c.rested
+}
+
+func (c *chore) hurry() { c.due = time.Time{} }
+
+// do does the work if it is due. The work gives the time until it is due again.
+func (c *chore) do(work func() time.Duration) {
+	if start := time.Now(); !start.Before(c.next()) {
+		c.due = start.Add(work())
+		c.rested = time.Now().Add(min(max(shortestRest, restFactor*time.Since(start)), longestRest))
+	}
+}
+
+func (g *background) run(ctx context.Context) {
+	datagrams := make(chan []byte, 64)
+	if g.socket != nil {
+		go receive(g.socket, datagrams, ctx.Done())
+	}
+	timer := time.NewTimer(0)
+	defer timer.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-timer.C:
+		case <-g.poke:
+		case datagram := <-datagrams:
+			g.hear(datagram)
+			for range len(datagrams) {
+				g.hear(<-datagrams)
+			}
+		case stray := <-g.strays:
+			g.claimStray(stray)
+		}
+		timer.Reset(time.Until(g.turn()))
+	}
+}
+
+// turn does what is due, and says when to call it again.
+func (g *background) turn() time.Time {
+	if !g.follow() {
+		return time.Now().Add(time.Hour)
+	}
+	g.surveys.do(g.survey)
+	g.checks.do(g.check)
+	next := []time.Time{g.surveys.next(), g.checks.next()}
+	if g.k != nil {
+		g.sweeps.do(g.sweep)
+		g.rows.do(func() time.Duration {
+			g.warn("cannot delete old counters", g.dropOldRows(g.k))
+			return idleSweepInterval
+		})
+		next = append(next, g.sweeps.next())
+		g.warn("cannot note other nodes' flows, so a failover may break them", g.with(g.k, g.writeNotices))
+	}
+	if g.unable {
+		g.peers.greet(nil, time.Now())
+	} else if g.k != nil {
+		g.peers.greet(g.ledger, time.Now())
+	}
+	return slices.MinFunc(next, time.Time.Compare)
+}
+
+func (g *background) warn(message string, err error) {
+	if err != nil && !errors.Is(err, errUnloaded) {
+		g.log.Warn(message, "error", err)
+	}
+}
+
+// askForApply needs the lock.
+func (g *background) askForApply() {
+	g.stale = true
+	g.options.Wake()
+}
+
+// follow takes over what Apply has changed. It is false until there is a State.
+func (g *background) follow() bool {
+	g.mu.Lock()
+	k, cluster, key, closed := g.kernel, g.state.Cluster, g.key, g.closed
+	g.unable = g.loadErr != nil || k != nil && len(g.network.uplinks)*2 <= len(k.unhooked)
+	if k != nil && k.sweepDue {
+		k.sweepDue = false
+		g.sweeps.hurry()
+	}
+	g.mu.Unlock()
+	if cluster == nil || closed || g.finder == nil || g.watcher == nil {
+		return false
+	}
+	if k != g.k || g.peers.byName == nil {
+		g.adopt(k)
+	}
+	if g.socket == nil {
+		key = nil
+	}
+	for _, name := range g.peers.follow(cluster, key) {
+		g.ledger.Forget(name)
+	}
+	news := g.watcher.Take()
+	if g.news |= news; news&uplinks.Network != 0 {
+		g.surveys.hurry()
+	}
+	if news&uplinks.Filters != 0 {
+		g.checks.hurry()
+	}
+	return true
+}
+
+// adopt starts afresh with other programs, or none.
+func (g *background) adopt(k *kernel) {
+	g.k, g.changed, g.strays = k, map[owners.Key]bool{}, nil
+	g.peers = peers{socket: g.socket, byName: map[string]*peer{}}
+	g.ledger = owners.NewLedger(maxNotices, func(key owners.Key) { g.changed[key] = true })
+	if k == nil {
+		return
+	}
+	// A hello before the first sweep would take back the previous speaker's claims.
+	g.sweeps, g.checks = chore{}, chore{}
+	g.warn("cannot read other nodes' flows", g.restoreNotices(k, g.ledger))
+	clear(g.changed)
+	g.strays = make(chan programs.Stray, 256)
+	go readStrays(k.strays, g.strays)
+}
+
+// readStrays ends when the ring is closed. What finds the channel full is left to the next sweep.
+func readStrays(ring *ringbuf.Reader, strays chan<- programs.Stray) {
+	for record := new(ringbuf.Record); ring.ReadInto(record) == nil; {
+		var stray programs.Stray
+		if _, err := binary.Decode(record.RawSample, binary.NativeEndian, &stray); err == nil {
+			select {
+			case strays <- stray:
+			default:
+			}
+		}
+	}
+}
+
+func (g *background) claimStray(stray programs.Stray) {
+	if g.ledger.Claims() < maxClaims && !isProbe(&stray.Key) {
+		g.peers.tell(g.ledger.Add(owners.Claim{Key: flowName(stray.Key), Pod: stray.Pod}), time.Now())
+	}
+	if soon := time.Now().Add(busySweepInterval); soon.Before(g.sweeps.due) {
+		g.sweeps.due = soon
+	}
+}
+
+func (g *background) hear(datagram []byte) {
+	now := time.Now()
+	e, ok := g.peers.open(datagram, now)
+	if !ok || g.k == nil && !g.unable {
+		return
+	}
+	sender := func(name string, _ *peer) bool { return name == e.From }
+	if g.unable {
+		if e.IsStarting() {
+			g.peers.send([]owners.Message{owners.Unable()}, sender)
+		}
+		return
+	}
+	if e.IsUnable() {
+		g.ledger.Forget(e.From)
+	}
+	g.peers.send(g.ledger.Receive(e.From, e.Message), sender)
+	if g.peers.byName[e.From].changed || e.IsStarting() {
+		g.surveys.hurry() // Its MAC address is known now.
+		g.checks.hurry()
+	}
+}
+
+// writeNotices needs the lock.
+func (g *background) writeNotices() (err error) {
+	if len(g.changed) == 0 {
+		return nil
+	}
+	for name := range g.changed {
+		err = cmp.Or(err, g.k.writeNotice(name, g.ledger))
+		if name[kindAt] == clientKind {
+			g.sweeps.hurry() // Flows that the same client has here need claims of their own now.
+		}
+	}
+	g.changed = map[owners.Key]bool{}
+	g.metrics.notices.Set(float64(g.ledger.Len()))
+	return errors.Join(err, g.k.newGeneration())
+}
+
+func (g *background) sweep() time.Duration {
+	s := &sweep{Backend: g.Backend, k: g.k, ledger: g.ledger, now: programs.Now(), crowded: g.crowded}
+	if err := s.run(); err != nil {
+		g.warn("cannot sweep the flows", err)
+		return idleSweepInterval
+	}
+	g.crowded = 2*s.flows > int(g.k.flowEntries)/10*9
+	g.metrics.flows.Set(float64(s.flows))
+	g.peers.tell(g.ledger.Claim(s.claims), time.Now())
+	if s.unsettled || len(s.claims) > 0 {
+		return busySweepInterval
+	}
+	return idleSweepInterval
+}
+
+// survey reads the network without the lock, and leaves a change for Apply.
+func (g *background) survey() time.Duration {
+	g.mu.Lock()
+	cluster, old, withPaths := g.state.Cluster, cmp.Or(g.surveyed, g.network), len(g.direct) > 0
+	g.mu.Unlock()
+	if g.news&uplinks.Network == 0 && !withPaths && old != nil {
+		return surveyInterval
+	}
+	n, err := survey(g.finder, cluster, old, g.news, withPaths)
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if err != nil || cluster != g.state.Cluster || old != cmp.Or(g.surveyed, g.network) {
+		return checkInterval
+	}
+	if g.news = 0; !reflect.DeepEqual(n, old) {
+		g.surveyed = n
+		g.askForApply()
+	}
+	if n.lacksMAC() {
+		return helloInterval
+	}
+	return surveyInterval
+}
+
+// check mends the hooks, and asks for an Apply if anything has changed that it must act on or report.
+func (g *background) check() time.Duration {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	now := time.Now()
+	due := g.failure != nil || g.loadErr != nil && g.unfit == nil && now.Sub(g.loadFailed) >= loadPause
+	k := g.kernel
+	if k != nil && k == g.k && k.attached {
+		due = g.ensureHooks() || due
+		g.absentChanged = g.peers.judge(g.absent, k.familiar, now) || g.absentChanged
+		due = g.checkEgressPorts(now) || due || g.absentChanged || len(k.retired) > 0
+	}
+	if due {
+		g.askForApply()
+	}
+	if k == nil && g.failure == nil {
+		return helloInterval
+	}
+	return checkInterval
+}

@@ -1,0 +1,87 @@
+package ebpf
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/lb-controller/lb-controller/internal/dataplane/dataplanetest"
+)
+
+func TestEgressLastsThroughFailoverScalingAndARollout(t *testing.T) {
+	for _, way := range []string{"neighbours", "through the announcer"} {
+		t.Run(way, func(t *testing.T) {
+			r := newRig(t)
+			r.Outside.Serve(t, 7)
+			r.Serve("a1 a2", 25, 41000, 42000)
+			s := direct("spec:25/tcp", "a1 b1? a2 b2-").WithEgress()
+			s.SourceRanges = dataplanetest.Prefixes("198.51.100.128/25", "2001:db8:c::100/120")
+			if way != "neighbours" {
+				r.routeApart()
+				s.Addresses[0].ReplyViaAnnouncer, s.Addresses[1].ReplyViaAnnouncer = true, true
+			}
+			r.Apply(s)
+			c := calls{}
+			for _, pod := range []string{"a1", "b1", "a2", "b2"} {
+				for f := range family(2) {
+					for _, protocol := range []string{"tcp", "udp"} {
+						conn := r.Pods[pod].From(f, 5555).Connect(t, protocol, r.Outside.Addrs.At(f, 7))
+						c[conn] = dataplanetest.AskOn(t, conn)
+						equal(t, "the source of "+pod, c[conn].Source.Addr(), vip[f])
+					}
+					r.Pods[pod].Pings(t, r.Outside.Addrs[f])
+					equal(t, "its source in the cluster", r.Pods[pod].From(f, 0).Ask(t, "tcp", r.Pods["a2"].Addrs.At(f, 25)).Source.Addr(), r.Pods[pod].Addrs[f])
+				}
+			}
+			for f := range family(2) {
+				equal(t, "another pod's source", r.SeenAs(r.Pods["a3"], f, 0).Addr(), r.Nodes[2].Addrs[f])
+				r.Client(f, 200).IsRefused(t, "tcp", vip.At(f, 41000))
+				r.Client(f, 200).IsRefused(t, "tcp", vip.At(f, 42000))
+			}
+			for i, pods := range []string{"a1 b1 a2 b2 a3", "a1- b1? a2- b2? a3 b3", "a1? b1? a2? b2?"} {
+				s.Pods = pods
+				r.Apply()
+				r.EnterAt((i + 1) % 3)
+				r.Restart(i)
+				r.Apply()
+				c.last(t, pods)
+			}
+		})
+	}
+}
+
+func TestRunningOutOfEgressPortsIsReported(t *testing.T) {
+	r := newRig(t)
+	r.Outside.Serve(t, 7)
+	s := direct("", "a2").WithEgress()
+	s.EgressPorts[1].Last = s.EgressPorts[1].First + 3
+	r.Apply(s)
+	pod, server := r.Pods["a2"].From(0, 0), r.Outside.Addrs.At(0, 7)
+	for range 4 {
+		dataplanetest.AskOn(t, pod.Connect(t, "tcp", server))
+	}
+	equal(t, "the faults", r.Agents[1].FaultList(), "")
+	r.eventually(func() error {
+		if pod.IsDropped(t, "tcp", server); r.Agents[1].FaultList() != "EgressPortsExhausted app.s" {
+			return fmt.Errorf("the faults are %v", r.Agents[1].Faults())
+		}
+		return nil
+	})
+	counters, err := r.backend(1).Count()
+	must(t, err)
+	if len(counters.Drops) != 1 || counters.Drops[0].Reason != "egress_ports_exhausted" || counters.Drops[0].Service != "app.s" {
+		t.Errorf("the drops are %v", counters.Drops)
+	}
+}
+
+func TestAPodWithNoEgressPortsSendsNothing(t *testing.T) {
+	r := newRig(t)
+	r.Outside.Serve(t, 7)
+	s := direct("spec:25/tcp", "a2 a3").WithEgress()
+	s.Addresses, s.EgressPorts = s.Addresses[:1], s.EgressPorts[:2]
+	r.Apply(s)
+	r.nft(r.Outside, "inet seen", "chain in { type filter hook input priority 0; th dport 7 counter; }")
+	r.Pods["a2"].From(1, 0).IsDropped(t, "udp", r.Outside.Addrs.At(1, 7))
+	r.Pods["a3"].From(0, 0).IsDropped(t, "udp", r.Outside.Addrs.At(0, 7))
+	packets, _ := r.counted(r.Outside, "inet seen")
+	equal(t, "the packets that left", packets, 0)
+}

@@ -1,0 +1,243 @@
+package ebpf
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/lb-controller/lb-controller/api/v1beta1"
+	"github.com/lb-controller/lb-controller/internal/dataplane/dataplanetest"
+	"github.com/lb-controller/lb-controller/internal/dataplane/ebpf/hooks"
+	"github.com/lb-controller/lb-controller/internal/dataplane/ebpf/programs"
+)
+
+const allPods = "a1 b1 a2 b2 a3 b3"
+
+// reboot has a node lose all that it knew.
+func (r rig) reboot(i int) {
+	r.Agents[i].Stop()
+	must(r.t, r.Wipe(i))
+	r.Restart(i)
+	r.Apply()
+}
+
+func TestAConnectionLastsAsLongAsItsPod(t *testing.T) {
+	for _, kind := range []string{"by flow", "by client", "Local"} {
+		t.Run(kind, func(t *testing.T) {
+			r := newRig(t)
+			r.Serve(allPods, 1000, 1001)
+			s := direct("1000-1999/tcp+udp", "a2 b2")
+			if s.ExternalLocal = kind == "Local"; kind == "by flow" {
+				s.Affinity = v1beta1.AffinityFlow
+			}
+			r.EnterAt(1)
+			r.Apply(s)
+			c, clients := r.call(calls{}, 1, 8, 1000), 8
+			for _, step := range []struct {
+				name, pods string
+				entry      int
+			}{
+				{"a scale-up and a failover", "a2 b2 a3", 2},
+				{"unreadiness", "a2? b2 a3 b3", 1},
+				{"a drain", "a2 b2- a3 b3", 2},
+				{"a larger table", allPods, 0},
+				{"a drain of all but one", "a1- b1- a2- b2- a3 b3-", 2},
+			} {
+				s.Pods = step.pods
+				r.Apply()
+				c.last(t, step.name+", at the same entry")
+				r.awaitNotices()
+				if step.entry == 0 {
+					r.reboot(0) // It has no connection of its own yet.
+					r.awaitNotices()
+				}
+				r.EnterAt(step.entry)
+				c.last(t, step.name)
+				r.call(c, clients+1, clients+4, 1000)
+				clients += 4
+			}
+			for i := range r.Nodes {
+				r.Restart(i)
+				c.last(t, "a speaker's end")
+				r.Apply()
+				c.last(t, "a speaker's start")
+			}
+			r.awaitNotices()
+			for i := range r.Nodes {
+				r.EnterAt(i)
+				c.last(t, "a rehash")
+			}
+		})
+	}
+}
+
+func TestAClientKeepsItsPodOnEveryPort(t *testing.T) {
+	r := newRig(t)
+	r.Serve(allPods, 1000, 1001, 1002, 1003)
+	s := direct("1000-1999/udp", "a2 b2")
+	r.Apply(s)
+	before := [2]map[int]string{r.PodsOf(0, 1, 30, 1000), r.PodsOf(1, 1, 30, 1000)}
+	for i, pods := range []string{"a2 b2 a3", allPods, "a2- b2- a1"} {
+		s.Pods = pods
+		r.Apply()
+		r.awaitNotices()
+		r.EnterAt([]int{2, 1, 0}[i])
+		for f := range family(2) {
+			dataplanetest.SameClients(t, "with "+pods, r.PodsOf(f, 1, 30, 1001+uint16(i)), before[f])
+		}
+	}
+}
+
+func TestAConnectionIsNotResetBeforeItsNoticeArrives(t *testing.T) {
+	r := newRig(t)
+	r.Serve(allPods, 80)
+	s := direct("spec:80/tcp+udp", "a2")
+	r.Apply(s)
+	c := r.call(calls{}, 1, 4, 80)
+	for conn := range c {
+		if _, isUDP := conn.(*net.UDPConn); isUDP {
+			delete(c, conn)
+		}
+	}
+	r.nft(r.Nodes[2], "inet deaf", "chain in { type filter hook input priority 0; udp dport %d drop; }", Port)
+	s.Pods = "a2- a3"
+	r.Apply()
+	r.EnterAt(2)
+	for conn := range c {
+		_, err := conn.Write([]byte{0})
+		must(t, err)
+	}
+	r.eventually(func() error { return r.dropped(2, "unknown_connection") })
+	r.Nodes[2].Run(t, "nft", "flush table inet deaf")
+	for conn, first := range c {
+		must(t, conn.SetDeadline(time.Now().Add(dataplanetest.Patience)))
+		var got dataplanetest.Answer
+		buffer := make([]byte, 100)
+		n, err := conn.Read(buffer)
+		must(t, err)
+		_, err = fmt.Sscan(string(buffer[:n]), &got.Pod)
+		must(t, err)
+		equal(t, "the pod", got.Pod, first.Pod)
+	}
+}
+
+func (r rig) dropped(i int, reason string) (err error) {
+	found := false
+	must(r.t, scan(r.backend(i), r.kernel(i), "drops", func(key *programs.DropKey, _ *uint64) { found = found || programs.DropReasons[key.Reason] == reason }))
+	if !found {
+		return fmt.Errorf("node%d has dropped nothing for the reason %s", i+1, reason)
+	}
+	return nil
+}
+
+func TestAConnectionWhosePodIsGoneIsReset(t *testing.T) {
+	r := newRig(t)
+	r.Serve("a2 a3", 80)
+	s := direct("spec:80/tcp", "a2")
+	r.Apply(s)
+	conn := r.Client(0, 1).Connect(t, "tcp", vip.At(0, 80))
+	dataplanetest.AskOn(t, conn)
+	s.Pods = "a3"
+	r.Apply()
+	if _, err := dataplanetest.Exchange(conn, 1, dataplanetest.Patience); !errors.Is(err, syscall.ECONNRESET) {
+		t.Errorf("got %v, want a reset", err)
+	}
+}
+
+func TestSilentFlowsAndClientsExpire(t *testing.T) {
+	r := newRig(t)
+	r.Serve("a1", 1000)
+	s := direct("1000-1999/tcp+udp", "a1")
+	r.Apply(s)
+	r.call(calls{}, 1, 1, 1000).last(t, "nothing")
+	s.Pods = "a1- a2"
+	r.Apply()
+	r.awaitNotices()
+	equal(t, "the notices", len(r.notices(1)), 2)
+	for _, want := range []struct {
+		after          time.Duration
+		flows, clients int
+	}{{time.Minute, 4, 2}, {4 * time.Minute, 2, 2}, {time.Hour, 2, 0}, {6 * 24 * time.Hour, 0, 0}} {
+		r.sweepLater(0, want.after)
+		left := r.sweepLater(0, 0)
+		equal(t, fmt.Sprint("flows after ", want.after), left.flows, want.flows)
+		equal(t, fmt.Sprint("clients after ", want.after), len(left.clients), want.clients)
+	}
+}
+
+func TestNoticesGoWithTheirConnections(t *testing.T) {
+	r := newRig(t)
+	r.Serve("a1", 80)
+	s := direct("spec:80/tcp", "a1")
+	r.Apply(s)
+	conn := r.Client(0, 1).Connect(t, "tcp", vip.At(0, 80))
+	dataplanetest.AskOn(t, conn)
+	equal(t, "the claims while the hash is right", len(r.sweepLater(0, 0).claims), 0)
+	s.Pods = "a1- a2"
+	r.Apply()
+	r.awaitNotices()
+	equal(t, "the notices", len(r.notices(2)), 1)
+	conn.Close()
+	r.eventually(func() error {
+		if left := r.notices(2); len(left) > 0 {
+			return fmt.Errorf("%d notices are left", len(left))
+		}
+		return nil
+	})
+}
+
+func TestAFloodEvictsNoConnection(t *testing.T) {
+	r := newRig(t)
+	r.Serve("a1 a2 a3", 1000)
+	s := direct("1000-1999/tcp+udp 10000-59999/udp", "a1 a2")
+	s.Affinity = v1beta1.AffinityFlow
+	r.Apply(s)
+	c := r.call(calls{}, 1, 6, 1000)
+	c.last(t, "nothing")
+	s.Pods = "a1- a2- a3"
+	r.Apply()
+	r.awaitNotices()
+	s.Pods = "a1 a2 a3"
+	r.Apply()
+	r.awaitNotices()
+	for _, node := range r.Nodes {
+		r.nft(node, "ip sink", "chain in { type filter hook prerouting priority -400; udp dport 10000-59999 counter drop; }")
+	}
+	size := int(r.kernel(0).maps["recent_flows"].MaxEntries())
+	for sent := 0; sent < 2*size; {
+		conn, err := r.Outside.ListenPacket("udp4", ":0")
+		must(t, err)
+		for port := uint16(10000); port < 60000; port, sent = port+1, sent+1 {
+			_, _ = conn.WriteTo(nil, net.UDPAddrFromAddrPort(vip.At(0, port))) // The counter says how many arrived.
+		}
+		conn.Close()
+	}
+	if packets, _ := r.counted(r.Nodes[0], "ip sink"); packets < size/2 {
+		t.Fatalf("only %d flows arrived", packets)
+	}
+	c.last(t, "a flood")
+}
+
+func TestRestartsOnClsactAndWithoutBPFFS(t *testing.T) {
+	for name, change := range map[string]func(*hooks.Options){
+		"clsact":   func(o *hooks.Options) { o.Clsact = true },
+		"no bpffs": func(o *hooks.Options) { o.Mounts = nil },
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := rig{driverWith(func(_ string, options *Options) { change(options.hooks) }).NewRig(t), t}
+			r.Serve("a1 a2 a3", 80)
+			s := direct("spec:80/tcp+udp", "a1 a2")
+			r.Apply(s)
+			c := r.call(calls{}, 1, 4, 80)
+			s.Pods = "a1- a2- a3"
+			for i := range r.Nodes {
+				r.Restart(i)
+				r.Apply()
+				c.last(t, "a restart")
+			}
+		})
+	}
+}
