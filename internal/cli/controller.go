@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/lb-controller/lb-controller/internal/controller"
+	"github.com/lb-controller/lb-controller/internal/controller/source"
 	"github.com/lb-controller/lb-controller/internal/kube"
 	"github.com/lb-controller/lb-controller/internal/probes"
 	"github.com/lb-controller/lb-controller/internal/service"
@@ -25,8 +26,8 @@ func newControllerCommand() *cobra.Command {
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			options := controller.Options{
-				Class: class, MetalLBNamespace: shared.metalLBNamespace, TakeOverMetalLB: takeOver,
-				Matrix: capabilities.Builtin(), Watchdog: controller.NewWatchdog(),
+				Settings: source.Settings{Class: class, MetalLBNamespace: shared.metalLBNamespace, TakeOverMetalLB: takeOver, Matrix: capabilities.Builtin()},
+				Watchdog: controller.NewWatchdog(),
 			}
 			if options.DefaultForwarding, err = service.ParseForwarding(forwarding); err != nil {
 				return exitError{code: 2, err: fmt.Errorf("--default-forwarding: %w", err)}

@@ -2,11 +2,11 @@ package controller
 
 import (
 	"errors"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/lb-controller/lb-controller/internal/service"
-	"github.com/lb-controller/lb-controller/pkg/allocator"
+	"github.com/lb-controller/lb-controller/internal/controller/agenda"
 	"github.com/lb-controller/lb-controller/pkg/capabilities"
 )
 
@@ -69,33 +69,22 @@ func (m *metrics) reset() {
 	m.poolFree.Reset()
 }
 
-// tally is the labels under which a Service is counted. The zero value is not counted.
-type tally struct{ verdict, reason string }
-
-func tallyOf(checks service.Checks) tally {
-	verdict := string(capabilities.Reject)
-	if checks.Accepted.OK {
-		verdict = checks.Accepted.Reason
+// record takes what one step has to say.
+func (m *metrics) record(out agenda.Output, took time.Duration) {
+	m.syncSeconds.Observe(took.Seconds())
+	for _, kind := range out.Failed {
+		m.errors.WithLabelValues(kind).Inc()
 	}
-	return tally{verdict, checks.Ready().Reason}
-}
-
-func (m *metrics) count(counted *tally, now tally) {
-	if *counted == now {
+	for tally, change := range out.Recount {
+		m.services.WithLabelValues(tally.Verdict, tally.Reason).Add(float64(change))
+	}
+	if out.Pools == nil {
 		return
 	}
-	if *counted != (tally{}) {
-		m.services.WithLabelValues(counted.verdict, counted.reason).Dec()
-	}
-	if *counted = now; now != (tally{}) {
-		m.services.WithLabelValues(now.verdict, now.reason).Inc()
-	}
-}
-
-func (m *metrics) setPools(usage map[string]allocator.Usage) {
+	m.configFaults.Set(float64(out.InvalidObjects))
 	m.poolAssigned.Reset()
 	m.poolFree.Reset()
-	for pool, u := range usage {
+	for pool, u := range out.Pools {
 		set := func(family capabilities.Family, assigned, available int64) {
 			if assigned > 0 || available > 0 {
 				m.poolAssigned.WithLabelValues(pool, string(family)).Set(float64(assigned))

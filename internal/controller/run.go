@@ -1,17 +1,13 @@
 // Package controller decides what each Service gets, stores that as a LoadBalancer,
 // and reports in conditions what the nodes or the cloud made of it.
 //
-// One goroutine owns all state (loop.go). It plans without waiting for anything
-// (plan.go), and hands writes to other goroutines, one at a time for each Service
-// (writes.go). All state is rebuilt from the API server at the start of each term
-// as leader (adopt.go).
+// This package is only the part that touches the world: the leader's Lease, the loop, the watches
+// and the requests. All deciding is in package core, which is made anew for each term as leader.
 package controller
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"log/slog"
 	"os"
 	"sync/atomic"
 	"time"
@@ -22,35 +18,18 @@ import (
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 
+	"github.com/lb-controller/lb-controller/internal/controller/source"
 	"github.com/lb-controller/lb-controller/internal/kube"
 	"github.com/lb-controller/lb-controller/internal/probes"
-	"github.com/lb-controller/lb-controller/pkg/capabilities"
-	"github.com/lb-controller/lb-controller/pkg/ports"
-	"github.com/lb-controller/lb-controller/pkg/providers"
 )
 
-// Options configure the controller. Client, Log and Metrics are required.
+// Options configure the controller. Client and Metrics are required. Run takes the Namespace and the APIServer from the Client.
 type Options struct {
+	source.Settings
 	Client  *kube.Client
-	Log     *slog.Logger
 	Metrics prometheus.Registerer
 	// Watchdog, if there is one, is told that the loop is at work.
 	Watchdog *probes.Watchdog
-	// Class narrows the Services served to one loadBalancerClass.
-	Class string
-	// MetalLBNamespace is where metallb.io objects are read, or empty for nowhere.
-	MetalLBNamespace string
-	// TakeOverMetalLB uses those objects even where MetalLB seems to run beside us.
-	TakeOverMetalLB   bool
-	DefaultForwarding capabilities.Forwarding
-	// Matrix holds the provider's profiles.
-	Matrix capabilities.Matrix
-	// Provider is a cloud, or nil for bare metal.
-	Provider providers.Provider
-	// NodePortRange is the cluster's, 30000-32767 by default.
-	NodePortRange ports.Range
-	// CloudNodePorts is where a remapping cloud's node ports are picked, 11000-29999 by default.
-	CloudNodePorts ports.Range
 }
 
 const (
@@ -65,8 +44,7 @@ func NewWatchdog() *probes.Watchdog { return &probes.Watchdog{Limit: 30 * time.S
 // Run campaigns for the Lease and serves while it holds it, until ctx ends. After
 // losing the Lease it campaigns again, so an absent API server does not end it.
 func Run(ctx context.Context, options Options) error {
-	options.NodePortRange = cmp.Or(options.NodePortRange, ports.Range{First: 30000, Last: 32767})
-	options.CloudNodePorts = cmp.Or(options.CloudNodePorts, ports.Range{First: 11000, Last: 29999})
+	options.Namespace, options.APIServer = options.Client.Namespace, options.Client.Server
 	metrics, err := newMetrics(options.Metrics)
 	if err != nil {
 		return err
@@ -82,12 +60,7 @@ func Run(ctx context.Context, options Options) error {
 			options.Log.Info("leading", "identity", lock.Identity())
 			metrics.leader.Set(1)
 			defer metrics.reset()
-			c, err := newController(options, metrics, lock.check)
-			if err != nil {
-				return err
-			}
-			c.run(term)
-			return nil
+			return serve(term, options, metrics, lock.check)
 		})
 		if err != nil {
 			return err

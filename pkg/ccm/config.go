@@ -104,7 +104,7 @@ func parseConfig(file []byte, drivers map[string]Driver) (*config, error) {
 var lineNumber = regexp.MustCompile(`^line \d+: `)
 
 func (c *config) controllerOptions() (options controller.Options, err error) {
-	options = controller.Options{Class: c.Class, MetalLBNamespace: c.MetalLBNamespace, TakeOverMetalLB: c.TakeOverMetalLB}
+	options.Class, options.MetalLBNamespace, options.TakeOverMetalLB = c.Class, c.MetalLBNamespace, c.TakeOverMetalLB
 	if c.Provider != metal {
 		options.MetalLBNamespace = ""
 	}

@@ -1,0 +1,78 @@
+package health
+
+import (
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/lb-controller/lb-controller/api/v1beta1"
+	"github.com/lb-controller/lb-controller/internal/cluster"
+	"github.com/lb-controller/lb-controller/internal/controller/source"
+	"github.com/lb-controller/lb-controller/internal/election"
+	"github.com/lb-controller/lb-controller/internal/printable"
+	"github.com/lb-controller/lb-controller/internal/service"
+)
+
+// These are about what needs attention in a stored plan, but does not stop it from serving. Each gives the zero Problem if all is well.
+
+const (
+	reasonPodBeyondLastSlice = "PodBeyondLastSlice"
+	reasonGossipBlocked      = "GossipBlocked"
+)
+
+func warning(holds bool, reason, format string, values ...any) service.Problem {
+	if !holds {
+		return service.Problem{}
+	}
+	return service.Problem{Reason: reason, Message: fmt.Sprintf(format, values...)}
+}
+
+// failedCandidates is about the failed nodes at which the Service's traffic could otherwise enter.
+func (s subject) failedCandidates() service.Problem {
+	failures := s.failuresOf("", everyNode)
+	if len(failures) > 0 && !s.OnCloud() {
+		failures = s.failuresAmong(s.elect(s.nodes.Failing, s.candidacy()))
+	}
+	return warning(len(failures) > 0, cluster.ReasonNodeFailed, "Traffic avoids the nodes that have failed, where it can. %s", describeFaults(failures))
+}
+
+func (s subject) podsWithoutSlice() service.Problem {
+	if s.PortsPerPod == 0 {
+		return service.Problem{}
+	}
+	count := math.MaxInt
+	for _, listener := range s.Listeners {
+		if listener.Len() > 1 {
+			count = min(count, listener.Len()/s.PortsPerPod)
+		}
+	}
+	var pods []string
+	for _, pod := range s.cluster.Pods(s.service.Key, func(e cluster.Endpoint) bool { ordinal, numbered := e.Ordinal(); return !numbered || ordinal >= count }) {
+		pods = append(pods, source.NameOf(pod))
+	}
+	slices.Sort(pods)
+	return warning(len(pods) > 0, reasonPodBeyondLastSlice,
+		"The range has %d slices of %d ports, for StatefulSet ordinals 0 to %d, and none for %s. Widen the range, lower %s, or run fewer pods.",
+		count, s.PortsPerPod, count-1, printable.Abridge(slices.Compact(pods), 8, ", "), v1beta1.AnnotationPortsPerPod)
+}
+
+func (s subject) noEndpoints() service.Problem {
+	return warning(!s.Announced() && !s.slices.Serving(nil), string(election.NoEndpoints),
+		"No pod is ready, so nothing answers. Check the Service's selector, and that its pods are ready.")
+}
+
+func (s subject) gossipBlocked() service.Problem {
+	return warning(s.Announced() && len(s.nodes.Deaf) > 0, reasonGossipBlocked,
+		"The speakers on %s are running but cannot hear each other, so more than one node may announce the address. Open the gossip port (7956 by default, UDP and TCP) between the nodes.",
+		printable.Abridge(s.nodes.Deaf, 4, ", on "))
+}
+
+func (s subject) otherFaults() service.Problem {
+	others := slices.DeleteFunc(s.faults(false), func(f source.Fault) bool {
+		return f.Reason == cluster.ReasonNodeFailed || f.Reason == reasonPortConflict || f.Reason == reasonGossipBlocked
+	})
+	if len(others) == 0 {
+		return service.Problem{}
+	}
+	return service.Problem{Reason: others[0].Reason, Message: describeFaults(others)}
+}

@@ -1,0 +1,146 @@
+package planner
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/lb-controller/lb-controller/api/v1beta1"
+	"github.com/lb-controller/lb-controller/internal/balancer"
+	"github.com/lb-controller/lb-controller/internal/cluster"
+	"github.com/lb-controller/lb-controller/internal/controller/configuration"
+	"github.com/lb-controller/lb-controller/internal/controller/frontend"
+	"github.com/lb-controller/lb-controller/internal/controller/source"
+	"github.com/lb-controller/lb-controller/internal/service"
+	"github.com/lb-controller/lb-controller/pkg/capabilities"
+	"github.com/lb-controller/lb-controller/pkg/ports"
+	"github.com/lb-controller/lb-controller/pkg/providers"
+	"github.com/lb-controller/lb-controller/pkg/providers/metal"
+)
+
+// drafter turns a Service into an order for the front end. It keeps no state.
+type drafter struct {
+	cluster *source.Cluster
+	judge   *configuration.Judge
+	// profiles holds the provider's public profile at false, and its internal one at true.
+	profiles map[bool]capabilities.Profile
+}
+
+func newDrafter(c *source.Cluster, judge *configuration.Judge) (d drafter, err error) {
+	var provider providers.Provider = new(metal.Provider)
+	if c.Provider != nil {
+		provider = c.Provider
+	}
+	d = drafter{c, judge, map[bool]capabilities.Profile{}}
+	if d.profiles[false], err = c.Matrix.Profile(provider.Profile(false)); err == nil {
+		d.profiles[true], err = c.Matrix.Profile(provider.Profile(true))
+	}
+	return d, err
+}
+
+// read gives an order with all that could be read, and no draft yet. holds says that the pools have something in its name.
+func (d drafter) read(s *source.Service, last *balancer.Plan, holds bool) (frontend.Order, *service.Problem) {
+	asked, problem := service.Read(s.Object, service.Options{
+		DefaultForwarding: d.cluster.DefaultForwarding, Profile: d.profiles[false], Stale: d.staleRequests(s, last, holds),
+		IsNodePool: func(name string) bool {
+			if pool, exists := d.judge.Config.Pool(name); exists {
+				return pool.Nodes != nil && d.cluster.Provider == nil
+			}
+			return last != nil && last.NodePool != nil && last.RequestedPool == name
+		},
+	})
+	return frontend.Order{Service: s, Asked: asked, Last: last, Balancer: asked.Balancer(s.Object, capabilities.Plan{}, d.cluster.Namespaces[s.Key.Namespace].Labels)}, problem
+}
+
+// staleRequests are the requests for an address that must not move the Service.
+func (d drafter) staleRequests(s *source.Service, last *balancer.Plan, holds bool) map[string]string {
+	switch {
+	case last.OnCloud() && last.HealthCheckPort == 0 && len(last.Addresses) > 0:
+		// Only a release that did not read the cloud's annotations stored no such port.
+		return service.UnfollowedRequests(s.Object, d.profiles[false])
+	case last != nil:
+		return last.StaleRequests
+	case s.Stored != nil:
+		return s.Stored.StaleRequests
+	case holds || d.cluster.Provider != nil:
+		return service.StaleRequests(s.Object)
+	}
+	return nil
+}
+
+// decide gives the Accepted condition, and the order its draft if that is true.
+func (d drafter) decide(o *frontend.Order, problem *service.Problem) service.Check {
+	if problem != nil {
+		return service.Check{Problem: *problem}
+	}
+	o.Balancer.Plan = d.verdict(o)
+	accepted := service.Verdict(o.Balancer.Plan)
+	if accepted.OK {
+		o.Draft = draft(o, d.profiles[o.Asked.Request.Internal].Name())
+	}
+	return accepted
+}
+
+// needsSlices reports whether a name in the request could turn out to be a duplicate targetPort.
+func needsSlices(request capabilities.Request) bool {
+	return request.Forwarding == capabilities.Direct && slices.ContainsFunc(request.Listeners, func(l ports.Listener) bool { return l.TargetName != "" })
+}
+
+// verdict adds what only the endpoints can tell. A named targetPort may be another
+// number on each slice's pods, and every one of them has to work.
+func (d drafter) verdict(o *frontend.Order) capabilities.Plan {
+	request, profile := o.Asked.Request, d.profiles[o.Asked.Request.Internal]
+	if o.Last.OnCloud() {
+		request.Previous = frontend.BalancerOf(o.Last).Plan.Parts
+	}
+	if onHost := d.cluster.Pods(o.Key, func(e cluster.Endpoint) bool { return d.cluster.Nodes.Owners[e.IP] != "" }); len(onHost) > 0 {
+		request.HostNetwork = source.NameOf(onHost[0])
+	}
+	if needsSlices(request) {
+		for _, slice := range d.cluster.Endpoints.Of(o.Key) {
+			resolved := request
+			resolved.Listeners = slices.Clone(request.Listeners)
+			for i, listener := range resolved.Listeners {
+				if number, found := slice.Port(listener.Name); found && listener.TargetName != "" {
+					resolved.Listeners[i].Target = number
+				}
+			}
+			if decision := capabilities.Decide(resolved, profile); decision.Verdict == capabilities.Reject {
+				return decision
+			}
+		}
+	}
+	return capabilities.Decide(request, profile)
+}
+
+// draft writes an accepted request as a plan. How traffic reaches it is left to the front end.
+func draft(o *frontend.Order, profile string) *balancer.Plan {
+	request, spec := o.Asked.Request, &o.Object.Spec
+	plan := &balancer.Plan{
+		Service: balancer.Service{Key: o.Key}, Provider: profile, Verdict: o.Balancer.Plan.Verdict, Families: o.Balancer.Plan.Families,
+		Forwarding: v1beta1.Forwarding(request.Forwarding), Ranged: request.Ranged, PortsPerPod: request.PortsPerPod, ECMP: request.ECMP,
+		ExternalLocal: request.Local, InternalLocal: ptr.Deref(spec.InternalTrafficPolicy, "") == corev1.ServiceInternalTrafficPolicyLocal,
+		Internal: request.Internal, CloudOptions: request.Options,
+		SharingKey: o.Asked.SharingKey, RequestedPool: o.Asked.Pool, RequestedAddresses: request.Addresses,
+	}
+	if request.ClusterIPOnly {
+		plan.Delivery = v1beta1.DeliveryNone
+	}
+	if request.Affinity {
+		plan.AffinitySeconds = corev1.DefaultClientIPServiceAffinitySeconds
+		if affinity := spec.SessionAffinityConfig; affinity != nil && affinity.ClientIP != nil {
+			plan.AffinitySeconds = ptr.Deref(affinity.ClientIP.TimeoutSeconds, plan.AffinitySeconds)
+		}
+	}
+	if request.Local {
+		plan.Service.Selector = spec.Selector
+	}
+	for _, l := range request.Listeners {
+		if l.Auto, l.NodePort, l.TargetName = false, 0, ""; l.InSpec {
+			l.Target = 0
+		}
+		plan.Listeners = append(plan.Listeners, l)
+	}
+	return plan
+}
