@@ -117,6 +117,8 @@ func TestECMP(t *testing.T) {
 	vips := l.WaitReady("sip")
 	for _, node := range l.Nodes {
 		node.WaitPods(pods...)
+		l.Router.Run(t, "nft", fmt.Sprintf("add table ip hops { chain %s { type filter hook postrouting priority 0; ip daddr %s rt ip nexthop %s counter; }; }",
+			node.Name, vips[0], node.AddrFor(vips[0])))
 	}
 	for _, vip := range vips {
 		l.Router.WaitNextHops(vip, 3)
@@ -136,7 +138,7 @@ func TestECMP(t *testing.T) {
 		}
 	}
 	for _, node := range l.Nodes {
-		if strings.Contains(node.Rules("counter direct-entered"), "packets 0 ") {
+		if counters := l.Router.Run(t, "nft", "list", "chain", "ip", "hops", node.Name); strings.Contains(counters, "packets 0 ") {
 			t.Errorf("nothing entered at %s", node.Name)
 		}
 	}

@@ -58,9 +58,11 @@ func (t Routes) Empty() bool { return len(t.Ports)+len(t.Ranges) == 0 && t.All =
 
 // Each yields the routes, in the order in which a packet meets them.
 func (t Routes) Each(yield func(*Route) bool) {
-	for _, r := range slices.Concat(t.Ports, t.Ranges, []*Route{t.All}) {
-		if r != nil && !yield(r) {
-			return
+	for _, list := range [][]*Route{t.Ports, t.Ranges, {t.All}} {
+		for _, r := range list {
+			if r != nil && !yield(r) {
+				return
+			}
 		}
 	}
 }

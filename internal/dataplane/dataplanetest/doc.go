@@ -17,6 +17,8 @@ import (
 type Driver struct {
 	New     func(node string, wake func(), log *slog.Logger) (dataplane.Backend, error)
 	Cleanup func(node string) error
+	// Programs is true if it has direct mode and egress. Without, direct must work as nat, and egress be refused.
+	Programs bool
 }
 
 // behaviour has one exported method for each test of the suite.

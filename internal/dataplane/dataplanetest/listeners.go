@@ -276,3 +276,30 @@ func (b behaviour) ManySourceRanges(t *testing.T) {
 		}
 	})
 }
+
+func (b behaviour) EachPodHasAnOutsidePortForTheSameTarget(t *testing.T) {
+	b.driver.EachMode(t, func(t *testing.T, r *Rig, f Family, mode v1beta1.Forwarding) {
+		r.Outside.Serve(t, 7)
+		s := NewService("jitsi", mode, "10000-10009/udp", "a2 a1 a3")
+		s.Listeners[0].PerPod, s.Listeners[0].SameTarget = 1, true
+		r.Apply(s)
+		Equal(t, "the second pod's source", r.SeenAs(r.Pods["a1"], f, 10000), VIP.At(f, 10001))
+		r.Serve("a1 a2 a3", 10000)
+		for i, pod := range []string{"a2", "a1", "a3"} {
+			r.Client(f, 2).Reaches(t, "udp", VIP.At(f, uint16(10000+i)), pod, 10000)
+		}
+		r.Client(f, 2).IsRefused(t, "udp", VIP.At(f, 10003))
+	})
+}
+
+func (b behaviour) EachPodHasAnAddress(t *testing.T) {
+	b.driver.EachMode(t, func(t *testing.T, r *Rig, f Family, mode v1beta1.Forwarding) {
+		r.Outside.Serve(t, 7)
+		r.Serve("a1 b1", 8080)
+		r.Apply(NewService("game", mode, "spec:80->8080/tcp 7000-7009/udp", "b1 a1").PerPod())
+		for pod, address := range map[string]Dual{"b1": VIP, "a1": OtherVIP} {
+			r.Client(f, 1).Reaches(t, "tcp", address.At(f, 80), pod, 8080)
+			Equal(t, "the source of "+pod, r.SeenAs(r.Pods[pod], f, 7001), address.At(f, 7001))
+		}
+	})
+}

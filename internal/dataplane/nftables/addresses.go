@@ -39,6 +39,9 @@ func (t *tables) addAddress(out *elements, addr netip.Addr, address *dataplane.A
 	if out.add(ruleset.Address(addr)); address.Exclusive {
 		out.add(ruleset.PoolAddress(addr))
 	}
+	if address.Exclusive && isShared(address) {
+		out.add(ruleset.SharedAddress(addr))
+	}
 	if address.Virtual {
 		out.add(ruleset.Virtual(addr)...)
 	}
@@ -51,10 +54,10 @@ func (t *tables) addAddress(out *elements, addr netip.Addr, address *dataplane.A
 	}
 	for r, form := range withForms(address.Routes) {
 		if r.Pods == nil {
-			out.add(ruleset.Proxied(addr, r.Protocol, r.First))
+			out.add(ruleset.Proxied(addr, r.Protocol, r.First, t.numbers.service(r.Service))...)
 			continue
 		}
-		id, sources := t.numbers.of(r.Service, r.Pods), t.numbers.sources(r.Service)
+		id, sources := t.numbers.of(r.Service, r.Pods), ruleset.SourceList(t.numbers.service(r.Service))
 		if out.add(ruleset.Listener(addr, r.Span, form, id)...); r.Direct {
 			out.add(ruleset.Stateless(addr))
 		}
@@ -66,7 +69,7 @@ func (t *tables) addAddress(out *elements, addr netip.Addr, address *dataplane.A
 		}
 		if r.Inside != nil && !r.Pods.Serves() && r.Inside.Serves() {
 			// Another node serves, and the router is about to learn that: drop, do not refuse.
-			out.add(ruleset.Restricted(addr, id, ruleset.Nobody))
+			out.add(ruleset.Restricted(addr, id, ruleset.Nobody|sources))
 		} else if r.Restricted {
 			out.add(ruleset.Restricted(addr, id, sources))
 		}
@@ -76,6 +79,11 @@ func (t *tables) addAddress(out *elements, addr netip.Addr, address *dataplane.A
 func (t *tables) addPod(out *elements, addr netip.Addr, pod *dataplane.Pod) {
 	if pod.Local {
 		out.add(ruleset.LocalPod(addr))
+	}
+	if pod.Egress != nil {
+		if out.add(ruleset.Egress(addr)); !t.Cluster.Programs || !pod.Egress.Address.IsValid() {
+			out.add(ruleset.Blocked(addr))
+		}
 	}
 	shifts := map[*dataplane.PodSet]bool{}
 	for r, form := range withForms(pod.Identities) {
@@ -123,8 +131,11 @@ func withForms(routes dataplane.Routes) func(yield func(*dataplane.Route, rulese
 	}
 }
 
-// nodeElements picks the address of each family that answers pings. An ExternalIP may be on no interface.
+// nodeElements also picks the address of each family that answers pings. An ExternalIP may be on no interface.
 func nodeElements(c *dataplane.Cluster) (out []ruleset.Element) {
+	if c.AwaitsEgressPod {
+		out = ruleset.AwaitingPod()
+	}
 	own := c.Nodes[c.Node]
 	for _, inFamily := range []func(netip.Addr) bool{netip.Addr.Is4, netip.Addr.Is6} {
 		if i := slices.IndexFunc(own, inFamily); i >= 0 {

@@ -40,16 +40,17 @@ type Options struct {
 	Registerer prometheus.Registerer
 }
 
-// Backend is a dataplane.Backend.
+// Backend is a dataplane.Backend and a dataplane.Counter.
 type Backend struct {
 	wake    func()
 	log     *slog.Logger
 	metrics metrics
 	rules   *ruleset.Kernel
 	// commit is rules.Apply. Tests put failures in between.
-	commit func(ruleset.Change) error
-	health *health
-	repair *repair
+	commit   func(ruleset.Change) error
+	health   *health
+	repair   *repair
+	counters counters
 
 	// mu keeps the repair from judging flows by a State that the kernel does not have.
 	mu     sync.Mutex
@@ -72,6 +73,7 @@ func New(options Options) (*Backend, error) {
 	b := &Backend{
 		wake: options.Wake, log: cmp.Or(options.Log, slog.Default()), metrics: newMetrics(options.Registerer),
 		rules: rules, commit: rules.Apply, health: health, repair: newRepair(flows), tables: newTables(),
+		counters: counters{last: map[ruleset.Element]*reading{}, rows: map[dataplane.TrafficKey]*row{}},
 	}
 	b.firewalled.Store(true)
 	if err := cmp.Or(rulesErr, flowsErr, healthErr); err != nil {
@@ -141,6 +143,9 @@ func (b *Backend) applyRules(change dataplane.Change) error {
 		b.log.Warn("another program may have changed the nftables tables; restoring them", "table", ruleset.TableName)
 		b.metrics.resyncs.WithLabelValues("tampered").Inc()
 		b.synced = false
+	}
+	if b.synced && change.Cluster != nil && change.Cluster.Programs != b.tables.Cluster.Programs {
+		b.synced = false // It bears on every Service.
 	}
 	if b.synced && change.Empty() {
 		return nil

@@ -114,13 +114,13 @@ func TestSetsWhoseNumbersCollideStayApart(t *testing.T) {
 	alone, n := newNumbers(), newNumbers()
 	alone.assign("a", nil, s)
 	hashed := alone.of("a", s.PodSets[0])
-	n.taken[hashed] = true
+	n.owners[hashed] = "other"
 	n.assign("a", nil, s)
 	number := n.of("a", s.PodSets[0])
 	equal(t, "the numbers differ", number != hashed, true)
-	delete(n.taken, hashed)
+	delete(n.owners, hashed)
 	n.assign("a", s, s)
 	equal(t, "the number after an edit", n.of("a", s.PodSets[0]), number)
 	n.assign("a", s, nil)
-	equal(t, "numbers in use", len(n.taken)+len(n.byKey), 0)
+	equal(t, "numbers in use", len(n.owners)+len(n.byKey), 0)
 }

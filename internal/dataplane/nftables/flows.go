@@ -87,8 +87,11 @@ func wrongOutbound(flow conntrack.Flow, state *dataplane.State, gone removal) bo
 		return false
 	}
 	protocol := dataplane.ProtocolOf(flow.Protocol)
+	if pod := state.Pods[flow.Source.Addr()]; pod != nil && pod.Egress != nil {
+		return flow.NewSource != flow.Source || !state.Cluster.Programs
+	}
 	if source, ok := state.Identity(protocol, flow.Source, flow.Destination.Addr()); ok {
 		return flow.NewSource != source
 	}
-	return flow.NewSource != flow.Source && gone.identities.Contains(protocol, flow.Source.Port())
+	return gone.identities.Contains(protocol, flow.Source.Port())
 }

@@ -7,7 +7,6 @@ import (
 	"net/netip"
 	"os"
 	"slices"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -20,11 +19,6 @@ import (
 const (
 	reasonForwardingBlocked = "ForwardingBlocked"
 	reasonStrictARPNeeded   = "StrictARPNeeded"
-
-	// lostBeforeBlocked is how many packets must vanish, with none getting through, before we say so.
-	lostBeforeBlocked = 5
-	// quietChecks is after how many checks without a packet that is forgotten.
-	quietChecks = 30
 )
 
 // health is what is known of other rules and settings that are in our way.
@@ -33,7 +27,6 @@ type health struct {
 	links *nlsock.Conn
 
 	firewalls []ruleset.Firewall
-	passages  [len(ruleset.Passages{})]passage
 	// answersARP is true if IPVS makes the node answer for Services' addresses, and we cannot prevent it.
 	answersARP bool
 	// strictTunnels is set while a direct Service has a pod here.
@@ -52,26 +45,6 @@ func (h *health) close() {
 	if h != nil {
 		h.links.Close()
 	}
-}
-
-// passage follows one pair of counters.
-type passage struct {
-	last ruleset.Passage
-	// lost counts the packets that entered since one last left.
-	lost  uint64
-	quiet int
-}
-
-func (p *passage) observe(now ruleset.Passage) {
-	switch {
-	case now.Left != p.last.Left || now.Entered < p.last.Entered || p.quiet >= quietChecks:
-		p.lost, p.quiet = 0, 0
-	case now.Entered == p.last.Entered:
-		p.quiet++
-	default:
-		p.lost, p.quiet = p.lost+now.Entered-p.last.Entered, 0
-	}
-	p.last = now
 }
 
 func isClosed(firewall ruleset.Firewall) bool { return firewall.Closed }
@@ -96,11 +69,7 @@ func (h *health) check(state *dataplane.State, firewalled, due bool) (err error)
 	}) {
 		h.strictTunnels, tunnelsErr = strictTunnels(h.links)
 	}
-	passages, passagesErr := h.rules.Passages()
-	for i := 0; i < len(passages) && passagesErr == nil; i++ {
-		h.passages[i].observe(passages[i])
-	}
-	return errors.Join(err, tunnelsErr, passagesErr)
+	return errors.Join(err, tunnelsErr)
 }
 
 // strictARP reports whether the kernel answers ARP only for the addresses of the link that was asked.
@@ -143,12 +112,5 @@ func (h *health) blocked() string {
 		return fmt.Sprintf("The strict reverse path filter of %s drops what other nodes forward for a direct Service. "+
 			"Set the sysctl net/ipv4/conf/%[1]s/rp_filter to 2, or use nat.", h.strictTunnels[0])
 	}
-	if !slices.ContainsFunc(h.passages[:], func(p passage) bool { return p.lost >= lostBeforeBlocked }) {
-		return ""
-	}
-	suspects := []string{"a firewall or NetworkPolicy", "IP forwarding", "the routes to the pods"}
-	for _, firewall := range h.firewalls {
-		suspects = slices.Insert(suspects, 0, fmt.Sprintf("the nftables chain %q", firewall.Name))
-	}
-	return "Packets for Services are dropped on this node after a pod is chosen for them. Check " + strings.Join(suspects, ", ") + "."
+	return ""
 }

@@ -30,41 +30,14 @@ func TestOverVXLAN(t *testing.T) {
 	})
 }
 
-func TestAnotherTableThatDropsIsReported(t *testing.T) {
-	for name, c := range map[string]struct {
-		chain      string
-		mode       v1beta1.Forwarding
-		needsProof bool
-	}{
-		"by policy":         {"policy drop; ct state established,related accept;", nat, false},
-		"by a rule, nat":    {"udp dport 20000 drop;", nat, true},
-		"by a rule, direct": {"udp dport 20000 drop;", direct, true},
-	} {
-		t.Run(name, func(t *testing.T) {
-			r := driver.NewRig(t)
-			a := r.Agents[0]
-			check := func(traffic func()) string {
-				traffic()
-				return checkNow(t, a)
-			}
-			served := func() { r.Client(0, 1).Ask(t, "udp", vip.At(0, 20000)) }
-			r.Serve("a2", 20000)
-			r.Apply(newService("rtp", c.mode, "16384-32767/udp", "a2"))
-			equal(t, "the faults before", check(served), "")
-
-			r.Entry.Run(t, "nft", "add table inet firewall { chain through { type filter hook forward priority 10; "+c.chain+" }; }")
-			if c.needsProof {
-				check(func() {
-					for n := range lostBeforeBlocked {
-						_, _ = r.Client(0, n+2).Try("udp", vip.At(0, 20000), silence/10)
-					}
-				})
-			}
-			r.Await(0, "the fault", func() bool { return a.FaultList() == reasonForwardingBlocked })
-			equal(t, "the chain is named", strings.Contains(a.Faults()[0].Message, "inet firewall through"), !c.needsProof)
-
-			r.Entry.Run(t, "nft", "delete table inet firewall")
-			equal(t, "the faults after", check(served), "")
-		})
-	}
+func TestAChainThatAcceptsNoNewFlowIsReported(t *testing.T) {
+	r := driver.NewRig(t)
+	a := r.Agents[0]
+	r.Apply(newService("rtp", nat, "16384-32767/udp", "a2"))
+	equal(t, "the faults before", checkNow(t, a), "")
+	r.Entry.Run(t, "nft", "add table inet firewall { chain through { type filter hook forward priority 10; policy drop; ct state established,related accept; }; }")
+	r.Await(0, "the fault", func() bool { return a.FaultList() == reasonForwardingBlocked })
+	equal(t, "the chain is named", strings.Contains(a.Faults()[0].Message, "inet firewall through"), true)
+	r.Entry.Run(t, "nft", "delete table inet firewall")
+	equal(t, "the faults after", checkNow(t, a), "")
 }

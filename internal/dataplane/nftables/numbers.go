@@ -9,11 +9,12 @@ import (
 	"github.com/lb-controller/lb-controller/internal/dataplane/nftables/ruleset"
 )
 
-// numbers names each pod set, and each list of sources, to the rules. A number is a hash of the names,
+// numbers names each pod set, and each Service, to the rules. A number is a hash of the names,
 // so that the kernel's memory of clients outlives the process.
 type numbers struct {
 	byKey map[numberKey]ruleset.PodSet
-	taken map[ruleset.PodSet]bool
+	// owners has the Service of each number.
+	owners map[ruleset.PodSet]string
 }
 
 type numberKey struct {
@@ -21,9 +22,12 @@ type numberKey struct {
 	ipv6          bool
 }
 
-const sourcesName = "sources"
+// ownName is for the number of the Service itself, which also names its list of sources.
+const ownName = "sources"
 
-func newNumbers() numbers { return numbers{map[numberKey]ruleset.PodSet{}, map[ruleset.PodSet]bool{}} }
+func newNumbers() numbers {
+	return numbers{map[numberKey]ruleset.PodSet{}, map[ruleset.PodSet]string{}}
+}
 
 func keysOf(name string, s *dataplane.Service) (keys []numberKey) {
 	if s == nil {
@@ -32,10 +36,7 @@ func keysOf(name string, s *dataplane.Service) (keys []numberKey) {
 	for _, set := range s.PodSets {
 		keys = append(keys, numberKey{name, set.Name, set.IPv6})
 	}
-	if s.Sources != nil {
-		keys = append(keys, numberKey{service: name, name: sourcesName})
-	}
-	return keys
+	return append(keys, numberKey{service: name, name: ownName})
 }
 
 // assign numbers a Service's sets, and frees those that its last version alone had. Either may be nil.
@@ -44,19 +45,19 @@ func (n numbers) assign(name string, old, next *dataplane.Service) {
 	for _, key := range keysOf(name, next) {
 		wanted[key] = true
 		for seed := hash(name + "/" + key.name + strconv.FormatBool(key.ipv6)); n.byKey[key] == 0; seed = mix(seed + 1) {
-			if number := ruleset.PodSet(seed) & ruleset.NumberMask; number != 0 && !n.taken[number] {
-				n.byKey[key], n.taken[number] = number, true
+			if number := ruleset.PodSet(seed) & ruleset.NumberMask; number != 0 && n.owners[number] == "" {
+				n.byKey[key], n.owners[number] = number, name
 			}
 		}
 	}
 	for _, key := range slices.DeleteFunc(keysOf(name, old), func(key numberKey) bool { return wanted[key] }) {
-		delete(n.taken, n.byKey[key])
+		delete(n.owners, n.byKey[key])
 		delete(n.byKey, key)
 	}
 }
 
-func (n numbers) sources(service string) ruleset.SourceList {
-	return ruleset.SourceList(n.byKey[numberKey{service: service, name: sourcesName}])
+func (n numbers) service(name string) ruleset.PodSet {
+	return n.byKey[numberKey{service: name, name: ownName}]
 }
 
 // of gives a set's number with its flags.

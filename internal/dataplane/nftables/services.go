@@ -23,7 +23,7 @@ func (t *tables) serviceElements(name string, s *dataplane.Service) (out []rules
 	}
 	for _, prefix := range s.Sources.Prefixes() {
 		if slices.ContainsFunc(s.Addresses, func(addr netip.Addr) bool { return addr.Is6() == prefix.Addr().Is6() }) {
-			out = append(out, ruleset.Sources(t.numbers.sources(name), prefix)...)
+			out = append(out, ruleset.Sources(ruleset.SourceList(t.numbers.service(name)), prefix)...)
 		}
 	}
 	return out

@@ -64,7 +64,7 @@ func (t *tables) parts(of dataplane.State) func(yield func(part) bool) {
 
 // isServed is false for a pod that no Service names, which has no flow of ours.
 func (t *tables) isServed(addr netip.Addr) bool {
-	return t.Addresses[addr] != nil || t.Pods[addr] != nil && !t.Pods[addr].Identities.Empty()
+	return t.Addresses[addr] != nil || t.Pods[addr] != nil && (!t.Pods[addr].Identities.Empty() || t.Pods[addr].Egress != nil)
 }
 
 func (t *tables) served() []netip.Addr {

@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/google/nftables"
-	"github.com/google/nftables/expr"
 	"golang.org/x/sys/unix"
 )
 
@@ -78,7 +77,7 @@ func (p *program) directIn() *chain {
 		enter := func(name string, verdicts set) clause {
 			return goTo(p.chain(name, func(c *chain) {
 				c.rule(p.noteRecent(verdicts, p.source.addr, p.destination))
-				c.rule(count(directEntered), goTo(p.directPick()))
+				c.rule(goTo(p.directPick()))
 			}))
 		}
 		c.rule(serving.has(currentPodSet), shifting.has(currentPodSet, p.destination.protocol), enter("direct-in-shifted", recentShifted))
@@ -129,7 +128,6 @@ func (p *program) directOut() *chain {
 		c.rule(clearPodSet)
 	})
 	return p.chain("direct-out", func(c *chain) {
-		c.rule(meta(expr.MetaKeyIIF, 4).isNot(native(0)...), count(directLeft))
 		c.rule(l4protocol.is(p.icmp()), jump(p.forErrors("errors-out", p.sendError)))
 		c.rule(identified.lacks(p.source.addr), accept)
 		c.rule(recall(recentOut, p.destination.addr, p.source), goTo(rewrite))

@@ -59,10 +59,14 @@ func Listener(addr netip.Addr, span ports.Span, form Form, id PodSet) []Element 
 }
 
 // Proxied is a listener of the cluster's own proxy. Its packets are left alone, and dropped
-// only if they would leave the node as they came.
-func Proxied(addr netip.Addr, protocol ports.Protocol, port uint16) Element {
-	return build(proxied, addr).addr(addr).protocol(protocol).port(port).done()
+// only if they would leave the node as they came. They are counted under the Service's number.
+func Proxied(addr netip.Addr, protocol ports.Protocol, port uint16, service PodSet) []Element {
+	key := func(s set) builder { return build(s, addr).addr(addr).protocol(protocol).port(port) }
+	return []Element{key(proxied).done(), key(proxiedServices).number(uint32(service)).done()}
 }
+
+// SharedAddress says that a PoolAddress has listeners of several Services, so that it alone tells none.
+func SharedAddress(addr netip.Addr) Element { return build(sharedAddresses, addr).addr(addr).done() }
 
 // Probe leads a cloud's health checks, TCP to a port of addr, to the node itself. The ranges of
 // one address and port must not overlap.
@@ -73,7 +77,7 @@ func Probe(addr netip.Addr, port uint16, from netipx.IPRange) Element {
 // SourceList names a list of the clients that may connect. One that has no Sources admits nobody.
 type SourceList uint32
 
-// Nobody is a SourceList that stays empty.
+// Nobody, added to the number of a SourceList, names one that stays empty.
 const Nobody SourceList = 1 << 31
 
 // Restricted drops the clients of a pod set on addr, but for those on a list.
@@ -219,8 +223,14 @@ func (e Element) Shared() bool { return e.set == spans }
 // AsListener takes apart an Element that Listener made.
 func (e Element) AsListener() (netip.Addr, ports.Span, bool) { return e.asMatch(listeners) }
 
-// AsIdentity takes apart an Element that Identity made.
-func (e Element) AsIdentity() (netip.Addr, ports.Span, bool) { return e.asMatch(identities) }
+// AsIdentity takes apart an Element that Identity or Egress made.
+func (e Element) AsIdentity() (netip.Addr, ports.Span, bool) {
+	if e.set == egressPods {
+		pod, _ := netip.AddrFromSlice([]byte(e.data))
+		return pod, ports.Span{Protocol: ports.All}, true
+	}
+	return e.asMatch(identities)
+}
 
 // AsPoolAddress takes apart an Element that PoolAddress made.
 func (e Element) AsPoolAddress() (netip.Addr, bool) {

@@ -13,44 +13,6 @@ import (
 	"github.com/lb-controller/lb-controller/internal/nlsock"
 )
 
-// The counters of packets that were given a pod, and of those that then got through the node.
-const (
-	natEntered    = "nat-entered"
-	natLeft       = "nat-left"
-	directEntered = "direct-entered"
-	directLeft    = "direct-left"
-)
-
-var counters = [...]string{natEntered, natLeft, directEntered, directLeft}
-
-// Passage counts the packets that were given a pod, and those that got through the node's other rules.
-type Passage struct{ Entered, Left uint64 }
-
-// Passages has one Passage for each family and forwarding mode.
-type Passages [4]Passage
-
-// Passages reads the counters. Those of a table that is missing are zero.
-func (k *Kernel) Passages() (out Passages, err error) {
-	for _, f := range k.families {
-		err := k.raw.Dump(message(unix.NFT_MSG_GETOBJ), request(f.table().Family, TableName), func(reply []byte) {
-			i := slices.Index(counters[:], nameIn(reply, unix.NFTA_OBJ_NAME))
-			packets := nlsock.Attribute(nlsock.Attribute(reply[headerSize:], unix.NFTA_OBJ_DATA), unix.NFTA_COUNTER_PACKETS)
-			if i < 0 || len(packets) != 8 {
-				return
-			}
-			if passage := &out[int(f)*2+i/2]; i%2 == 0 {
-				passage.Entered = binary.BigEndian.Uint64(packets)
-			} else {
-				passage.Left = binary.BigEndian.Uint64(packets)
-			}
-		})
-		if err != nil {
-			return out, fmt.Errorf("reading nftables counters: %w", err)
-		}
-	}
-	return out, nil
-}
-
 // Firewall is another table's chain that drops forwarded packets unless a rule accepts them.
 type Firewall struct {
 	// Name is as nft spells it: "inet filter forward".

@@ -24,9 +24,9 @@ const loadChunk = 16384
 
 // Kernel changes the tables of one network namespace. It belongs to one goroutine.
 type Kernel struct {
-	nft         *nftables.Conn
-	raw, events *nlsock.Conn
-	families    []family
+	nft                   *nftables.Conn
+	raw, events, counters *nlsock.Conn
+	families              []family
 	// unheard is set when Watch may have missed another program's change.
 	unheard bool
 }
@@ -37,8 +37,9 @@ func Open() (*Kernel, error) {
 	nft, err := nftables.New(nftables.AsLasting())
 	raw, rawErr := nlsock.Dial(unix.NETLINK_NETFILTER)
 	events, eventsErr := nlsock.Dial(unix.NETLINK_NETFILTER)
-	k := &Kernel{nft: nft, raw: raw, events: events, families: []family{ipv4, ipv6, arp}}
-	if err = cmp.Or(err, rawErr, eventsErr); err == nil {
+	counters, countersErr := nlsock.Dial(unix.NETLINK_NETFILTER)
+	k := &Kernel{nft: nft, raw: raw, events: events, counters: counters, families: []family{ipv4, ipv6, arp}}
+	if err = cmp.Or(err, rawErr, eventsErr, countersErr); err == nil {
 		err = k.listen()
 	}
 	if err != nil {
@@ -63,6 +64,7 @@ func (k *Kernel) Close() {
 	}
 	k.raw.Close()
 	k.events.Close()
+	k.counters.Close()
 }
 
 // Change is one transaction.
@@ -215,11 +217,6 @@ func (k *Kernel) declare(p *program) error {
 	k.nft.AddTable(p.table())
 	for _, s := range p.sets() {
 		_ = k.nft.AddSet(p.set(s), nil) // Flush returns the error.
-	}
-	if p.family != arp {
-		for _, name := range counters {
-			k.nft.AddObj(&nftables.CounterObj{Table: p.table(), Name: name})
-		}
 	}
 	for _, c := range p.chains {
 		k.nft.AddChain(c.Chain)

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
 	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
@@ -13,16 +14,21 @@ import (
 	"github.com/lb-controller/lb-controller/internal/nlsock"
 )
 
-// replaceRules swaps all rules, and deletes the chains and sets that another version left.
+// replaceRules swaps all rules, and deletes the chains, sets and named counters that another version left.
 func (k *Kernel) replaceRules(b *batch, p *program) error {
 	chains, chainsErr := k.names(p.family, unix.NFT_MSG_GETCHAIN, unix.NFTA_CHAIN_NAME)
 	sets, setsErr := k.names(p.family, unix.NFT_MSG_GETSET, unix.NFTA_SET_NAME)
-	if err := errors.Join(chainsErr, setsErr); err != nil {
+	counters, countersErr := k.names(p.family, unix.NFT_MSG_GETOBJ, unix.NFTA_OBJ_NAME)
+	if err := errors.Join(chainsErr, setsErr, countersErr); err != nil {
 		return err
 	}
 	inTable := func() []byte { return request(p.table().Family, TableName) }
 
 	b.add(unix.NFT_MSG_DELRULE, 0, inTable())
+	for _, name := range counters {
+		kind := binary.BigEndian.AppendUint32(nil, uint32(nftables.ObjTypeCounter))
+		b.add(unix.NFT_MSG_DELOBJ, 0, nlsock.Append(appendName(inTable(), unix.NFTA_OBJ_NAME, name), unix.NFTA_OBJ_TYPE, kind))
+	}
 	for _, name := range sets {
 		anonymous := strings.HasPrefix(name, "__") // It goes with its rule.
 		if !anonymous && !slices.ContainsFunc(layouts, func(l layout) bool { return l.name == name }) {

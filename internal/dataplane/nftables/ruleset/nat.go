@@ -1,16 +1,14 @@
 package ruleset
 
 import (
+	"slices"
+
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
 	"golang.org/x/sys/unix"
 
 	"github.com/lb-controller/lb-controller/internal/cluster"
 )
-
-// refreshEvery is how many packets of a flow, on average, pass for each that refreshes the
-// client's memory. TCP may be nearly silent for hours, so all of its packets do.
-const refreshEvery = 8
 
 var (
 	// masquerade picks ports at random, so that flows that begin at the same moment do not collide.
@@ -27,32 +25,31 @@ var (
 
 // natRules serves listeners with conntrack. The nat chains see only a flow's first packet.
 func (p *program) natRules() {
-	flow, _ := p.flowSide(expr.CtDirOriginal)
-	reply, _ := p.flowSide(expr.CtDirReply)
-	translated := append(ctStatus.hasAny(statusDestNAT), addresses.has(flow.addr)...)
-	natted := ctStatus.hasAny(statusDestNAT | statusSourceNAT)
-	refresh := p.chain("refresh", func(c *chain) {
-		c.rule(translated, goTo(p.refresh("inbound", expr.CtDirOriginal, expr.CtDirReply)))
-		c.rule(addresses.has(reply.addr), goTo(p.refresh("outbound", expr.CtDirReply, expr.CtDirOriginal)))
-	})
-
+	isDNAT := ctStatus.hasAny(statusDestNAT)
+	translated := slices.Concat(isDNAT, addresses.has(p.inbound.service.addr))
 	for _, h := range []struct {
 		name string
 		hook *nftables.ChainHook
 	}{{"prerouting", nftables.ChainHookPrerouting}, {"output", nftables.ChainHookOutput}} {
-		p.hook("nat-"+h.name, nftables.ChainTypeNAT, h.hook, beforeProxy).
+		nat := p.hook("nat-"+h.name, nftables.ChainTypeNAT, h.hook, beforeProxy).
 			rule(addresses.has(p.destination.addr), goTo(p.natIn()))
+		if h.hook == nftables.ChainHookPrerouting {
+			nat.rule(p.countDirect(DirectBegun)).rule(p.refuseEgress())
+		}
 		p.hook("filter-"+h.name, nftables.ChainTypeFilter, h.hook, afterProxy).
-			rule(natted, l4protocol.isNot(unix.IPPROTO_TCP), random(0, refreshEvery).isNot(native(0)...), accept).
-			rule(natted, goTo(refresh)).
+			rule(isDNAT, p.counted(Inbound, p.inbound), goTo(p.inboundPacket())).
+			rule(ctStatus.hasAny(statusDestNAT|statusSourceNAT), goTo(p.uncountedPacket())).
 			rule(podSetIs(Direct), untracked, clearPodSet, accept). // See direct-same-port.
 			rule(poolAddresses.has(p.destination.addr), goTo(p.unserved()))
 	}
 	p.hook("nat-input", nftables.ChainTypeNAT, nftables.ChainHookInput, beforeCNI).
-		rule(translated, count(natLeft))
-	p.hook("nat-postrouting", nftables.ChainTypeNAT, nftables.ChainHookPostrouting, beforeCNI).
-		rule(translated, goTo(p.natOut())).
-		rule(ctStatus.hasNone(statusDestNAT), identified.has(p.source.addr), goTo(p.natIdentity()))
+		rule(translated, p.count(Passed, p.inbound))
+	postrouting := p.hook("nat-postrouting", nftables.ChainTypeNAT, nftables.ChainHookPostrouting, beforeCNI)
+	p.egressRules(postrouting)
+	postrouting.rule(translated, goTo(p.natOut())).
+		rule(isDNAT, accept).
+		rule(identified.has(p.source.addr), goTo(p.natIdentity())).
+		rule(p.countDirect(DirectPassed))
 	p.hook("filter-postrouting", nftables.ChainTypeFilter, nftables.ChainHookPostrouting, afterCNI).
 		rule(ctState.hasNone(expr.CtStateBitESTABLISHED), p.isProxied(), goTo(p.unproxied()))
 }
@@ -63,7 +60,7 @@ func (p *program) natIn() *chain {
 	service, client, pod := p.destination.addr, p.source.addr, p.destination.addr
 	deliver := goTo(p.chain("nat-deliver", func(c *chain) {
 		c.rule(p.toPodPort("to-pod-port", p.destination))
-		c.rule(clearPodSet, count(natEntered))
+		c.rule(clearPodSet)
 		p.bind(c, expr.NATTypeDestNAT, p.destination)
 	}))
 	return p.chain("nat-in", func(c *chain) {
@@ -84,6 +81,7 @@ func (p *program) natIn() *chain {
 			}
 		})))
 		c.rule(pod.becomes(defaults.at(currentPodSet)), deliver)
+		c.rule(currentPodSet.isNot(native(0)...), countPodSet(Unserved))
 		c.rule(clearPodSet, goTo(p.ping()))
 	})
 }
@@ -120,15 +118,16 @@ func (p *program) ping() *chain {
 
 // natOut settles the source of a flow that natIn translated, so that replies come back this way.
 func (p *program) natOut() *chain {
-	flow, _ := p.flowSide(expr.CtDirOriginal)
+	flow := p.inbound.service
 	client, pod := p.source.addr, p.destination.addr
 	fromService := p.translate(expr.NATTypeSourceNAT, flow.addr)
 	return p.chain("nat-out", func(c *chain) {
 		c.rule(leaveIfRestored)
+		c.rule(p.count(Passed, p.inbound))
 		c.rule(p.find("find-listener-inbound", listeners, flow))
 		c.rule(noPodSet, accept)
 		// Between two nodes each direction is a flow of its own: see directTo.
-		c.rule(count(natLeft), podSetIs(Sliced), p.ifOwnSlice("nat-out-slice", flow.addr, p.source, clearPodSet, fromService))
+		c.rule(podSetIs(Sliced), p.ifOwnSlice("nat-out-slice", flow.addr, p.source, clearPodSet, fromService))
 		// Most flows come from elsewhere to a pod on this node, and need nothing.
 		c.rule(near.has(currentPodSet, pod), near.lacks(currentPodSet, client), stateless.lacks(pod), clearPodSet, accept)
 		c.rule(near.has(currentPodSet, client), near.has(currentPodSet, pod), clearPodSet, fromService)
@@ -153,27 +152,11 @@ func (p *program) natIdentity() *chain {
 		leaveIfInside(c, p.destination.addr)
 		c.rule(p.find("find-identity-source", identities, p.source))
 		c.rule(noPodSet, accept)
+		c.rule(tallies[Outbound].byPodSet.count(currentPodSet, p.outbound.pod, p.outbound.service.protocol, ctDirection))
 		p.rememberPeer(c)
 		p.toOutside(c, "to-outside-port", p.source)
 		c.rule(clearPodSet)
 		p.bind(c, expr.NATTypeSourceNAT, p.source)
-	})
-}
-
-// refresh keeps a client in memory for as long as a flow of its lasts. Once a second will do.
-// The client sends in one of the flow's directions and the pod in the other.
-func (p *program) refresh(way string, fromClient, fromPod uint32) *chain {
-	service, client := p.flowSide(fromClient)
-	_, pod := p.flowSide(fromPod)
-	return p.chain("refresh-"+way, func(c *chain) {
-		service.byPort(c, refreshed.has(recent(client, service)...), accept)
-		c.rule(leaveIfRestored)
-		c.rule(p.find("find-listener-"+way, listeners, service))
-		c.rule(podSetIsNot(affinityMask), clearPodSet, accept)
-		service.byPort(c, refreshed.note(recentFor, recent(client, service)...))
-		c.rule(p.useInsidePodSet("inside-group-"+way, service.addr, client))
-		c.rule(members.has(currentPodSet, pod), jump(p.remember("remember-"+way, client, pod)))
-		c.rule(clearPodSet)
 	})
 }
 
@@ -185,19 +168,23 @@ func (p *program) isProxied() clause {
 // unserved ends what is for no listener, which the node would else route back to the router.
 func (p *program) unserved() *chain {
 	const syn, ack, rst = 0x02, 0x10, 0x04
-	tcp, flags := l4protocol.is(unix.IPPROTO_TCP), transport(13, 1, checksum{})
 	return p.chain("unserved", func(c *chain) {
 		c.rule(leaveIfRestored)
+		c.rule(p.isProxied(), p.count(Inbound, p.inbound))
 		c.rule(p.isProxied(), accept) // IPVS, TPROXY and direct server return translate nothing here.
 		// Some clouds put the address on an interface. So does IPVS, which should not open the node's own ports.
 		c.rule(virtual.lacks(p.destination.addr), forThisHost, accept)
 		c.rule(ctState.hasNone(expr.CtStateBitNEW), forThisHost, accept)
 		c.rule(ctState.hasNone(expr.CtStateBitNEW), drop)
 		// A reset would end a connection that another node still serves.
-		c.rule(tcp, flags.masked(syn|ack|rst).isNot(syn), drop)
-		c.rule(tcp, clause{&expr.Reject{Type: unix.NFT_REJECT_TCP_RST}})
-		c.rule(clause{&expr.Reject{Type: unix.NFT_REJECT_ICMP_UNREACH, Code: choose[uint8](p.family, 3, 4)}})
+		c.rule(l4protocol.is(unix.IPPROTO_TCP), tcpFlags.masked(syn|ack|rst).isNot(syn), drop)
+		p.refuse(c)
 	})
+}
+
+func (p *program) refuse(c *chain) {
+	c.rule(l4protocol.is(unix.IPPROTO_TCP), clause{&expr.Reject{Type: unix.NFT_REJECT_TCP_RST}})
+	c.rule(clause{&expr.Reject{Type: unix.NFT_REJECT_ICMP_UNREACH, Code: choose[uint8](p.family, 3, 4)}})
 }
 
 // unproxied drops what the cluster's proxy has let pass, for want of its rules, so that the client
@@ -206,6 +193,7 @@ func (p *program) unproxied() *chain {
 	return p.chain("unproxied", func(c *chain) {
 		c.rule(leaveIfRestored)
 		c.rule(forThisHost, accept)
+		c.rule(currentPodSet.becomes(proxiedServices.at(p.destination.addr, l4protocol, p.destination.port)), countPodSet(Unproxied))
 		c.rule(drop)
 	})
 }

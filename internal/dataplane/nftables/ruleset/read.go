@@ -36,28 +36,37 @@ func (k *Kernel) read(f family, each func(Element)) error {
 		if layouts[s].learned > 0 || s == inside {
 			continue
 		}
-		err := k.raw.Dump(message(unix.NFT_MSG_GETSETELEM), f.aboutSet(s), func(reply []byte) {
-			for _, element := range nlsock.Attributes(nlsock.Attribute(reply[headerSize:], unix.NFTA_SET_ELEM_LIST_ELEMENTS)) {
-				part := func(kind uint16) []byte {
-					return nlsock.Attribute(nlsock.Attribute(element, kind), unix.NFTA_DATA_VALUE)
-				}
-				key, end := part(unix.NFTA_SET_ELEM_KEY), part(nftables.NFTA_SET_ELEM_KEY_END)
-				if layouts[s].interval && end == nil {
-					end = key
-				}
-				if len(key) == f.keySize(s) {
-					each(Element{data: string(slices.Concat(key, end, part(unix.NFTA_SET_ELEM_DATA))), set: s, family: f})
-				}
-			}
-		})
-		if err != nil && !errors.Is(err, unix.ENOENT) {
+		if err := dumpElements(k.raw, f, s, func(e Element, _ []byte) { each(e) }); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// names lists the chains or the sets in a family's table.
+// dumpElements passes on each element of a set, with all its attributes. A set that is missing has none.
+func dumpElements(conn *nlsock.Conn, f family, s set, each func(Element, []byte)) error {
+	size := f.keySize(s)
+	err := conn.Dump(message(unix.NFT_MSG_GETSETELEM), f.aboutSet(s), func(reply []byte) {
+		for _, element := range nlsock.Attributes(nlsock.Attribute(reply[headerSize:], unix.NFTA_SET_ELEM_LIST_ELEMENTS)) {
+			part := func(kind uint16) []byte {
+				return nlsock.Attribute(nlsock.Attribute(element, kind), unix.NFTA_DATA_VALUE)
+			}
+			key, end := part(unix.NFTA_SET_ELEM_KEY), part(nftables.NFTA_SET_ELEM_KEY_END)
+			if layouts[s].interval && end == nil {
+				end = key
+			}
+			if len(key) == size {
+				each(Element{data: string(key) + string(end) + string(part(unix.NFTA_SET_ELEM_DATA)), set: s, family: f}, element)
+			}
+		}
+	})
+	if errors.Is(err, unix.ENOENT) {
+		return nil
+	}
+	return err
+}
+
+// names lists the chains, the sets or the named counters in a family's table.
 func (k *Kernel) names(f family, kind, attribute uint16) (names []string, err error) {
 	err = k.raw.Dump(message(kind), request(f.table().Family, TableName), func(reply []byte) {
 		if nameIn(reply, tableAttribute) == TableName {

@@ -2,7 +2,6 @@ package ruleset
 
 import (
 	"encoding/binary"
-	"slices"
 
 	"github.com/google/nftables/expr"
 	"golang.org/x/sys/unix"
@@ -22,10 +21,13 @@ var (
 	leaveIfRestored = append(restored.has(linkProtocol, linkProtocol), accept...)
 )
 
+func (f family) etherType() string {
+	return string(binary.BigEndian.AppendUint16(nil, [familyCount]uint16{ipv4: unix.ETH_P_IP, ipv6: unix.ETH_P_IPV6, arp: unix.ETH_P_ARP}[f]))
+}
+
 func (f family) marker(padding byte) Element {
-	etherType := [familyCount]uint16{ipv4: unix.ETH_P_IP, ipv6: unix.ETH_P_IPV6, arp: unix.ETH_P_ARP}[f]
-	column := append(binary.BigEndian.AppendUint16(nil, etherType), 0, padding)
-	return Element{data: string(slices.Concat(column, column)), set: restored, family: f}
+	column := f.etherType() + string([]byte{0, padding})
+	return Element{data: column + column, set: restored, family: f}
 }
 
 // original is the element that we write, and copied is what nft makes of it.

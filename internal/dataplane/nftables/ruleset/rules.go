@@ -1,11 +1,14 @@
 package ruleset
 
 import (
+	"encoding/binary"
 	"slices"
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
 	"golang.org/x/sys/unix"
+
+	"github.com/lb-controller/lb-controller/internal/dataplane"
 )
 
 // Hook priorities. Defragmentation is at -400, conntrack at -200, and kube-proxy and the CNI
@@ -23,6 +26,8 @@ var (
 	l4protocol    = meta(expr.MetaKeyL4PROTO, 1)
 	ctState       = tracked(expr.CtKeySTATE, 0, 4)
 	ctStatus      = tracked(expr.CtKeySTATUS, 0, 4)
+	ctDirection   = tracked(expr.CtKeyDIRECTION, 0, 1)
+	tcpFlags      = transport(13, 1, checksum{})
 	icmpType      = transport(0, 1, checksum{})
 
 	untracked = ctState.hasAny(expr.CtStateBitUNTRACKED)
@@ -52,7 +57,7 @@ func (s side) byPort(c *chain, clauses ...clause) {
 		return
 	}
 	for _, protocol := range withPorts {
-		c.rule(l4protocol.is(protocol), slices.Concat(clauses...))
+		c.rule(s.protocol.is(protocol), slices.Concat(clauses...))
 	}
 }
 
@@ -71,6 +76,7 @@ type program struct {
 	family
 	chains              []*chain
 	source, destination side
+	inbound, outbound   way
 }
 
 func newProgram(f family) *program {
@@ -80,6 +86,7 @@ func newProgram(f family) *program {
 		return p
 	}
 	p.source, p.destination = p.packetSide(choose[uint32](f, 12, 8), 0), p.packetSide(choose[uint32](f, 16, 24), 2)
+	p.inbound, p.outbound = p.way("inbound", expr.CtDirOriginal, expr.CtDirReply), p.way("outbound", expr.CtDirReply, expr.CtDirOriginal)
 	p.natRules()
 	p.directRules()
 	return p
@@ -107,6 +114,27 @@ func (p *program) flowSide(direction uint32) (destination side, source field) {
 		port:     tracked(expr.CtKeyPROTODST, direction, 2),
 		ofFlow:   true,
 	}, tracked(choose(p.family, expr.CtKeySRCIP, expr.CtKeySRCIP6), direction, p.addressSize())
+}
+
+// way is the ends of a flow that a client has begun, or of one that a pod has.
+type way struct {
+	name                    string
+	service                 side
+	client, clientPort, pod field
+}
+
+func (p *program) way(name string, fromClient, fromPod uint32) way {
+	service, client := p.flowSide(fromClient)
+	_, pod := p.flowSide(fromPod)
+	return way{name, service, client, tracked(expr.CtKeyPROTOSRC, fromClient, 2), pod}
+}
+
+// isProbePort tests for the source port of a trace's probe, which must leave its client's memory alone.
+func isProbePort(port field) clause {
+	bound := func(port uint16) []byte { return binary.BigEndian.AppendUint16(nil, port) }
+	return append(port.load(keyRegister), &expr.Range{
+		Op: expr.CmpOpEq, Register: keyRegister, FromData: bound(dataplane.ProbePorts.First), ToData: bound(dataplane.ProbePorts.Last),
+	})
 }
 
 // chain returns the chain of that name. The first call has fill write its rules.
@@ -179,6 +207,7 @@ func (p *program) admit(c *chain, name string, findPodSet func(*chain)) {
 			for low, high := range p.source.addr.blocks {
 				c.rule(sources.has(currentPodSet, low, high), back)
 			}
+			c.rule(countPodSet(Denied))
 			c.rule(drop)
 		})))
 		findPodSet(c)
@@ -221,7 +250,10 @@ func (p *program) pickFromBucket(number field) clause {
 }
 
 func (p *program) pickAndRemember() *chain {
-	return p.pickByClient("pick-by-client", p.source.addr, goTo(p.remember("remember-source", p.source.addr, p.destination.addr)))
+	return p.pickByClient("pick-by-client", p.source.addr, goTo(p.chain("remember-client", func(c *chain) {
+		c.rule(isProbePort(p.source.port), back)
+		c.rule(goTo(p.remember("remember-source", p.source.addr, p.destination.addr)))
+	})))
 }
 
 // toPodPort changes a side's port to the pod's. The packet's destination must be the pod by now.

@@ -1,8 +1,6 @@
 package ruleset
 
-import (
-	"github.com/google/nftables"
-)
+import "github.com/google/nftables"
 
 // set identifies one of the sets and maps.
 type set uint8
@@ -19,6 +17,7 @@ const (
 	span
 	sourceList
 	etherType
+	direction
 )
 
 // layout describes a set. Whoever changes one must rename it, so that an upgrade fills the new
@@ -30,6 +29,8 @@ type layout struct {
 	interval bool
 	// learned, for one that packets fill, is the most entries that it takes.
 	learned uint32
+	// counts is true if those entries are counters. They have no timeout.
+	counts bool
 }
 
 type key []column
@@ -49,6 +50,11 @@ var (
 	stateless        = define(layout{name: "stateless", key: key{address}})
 	listeners        = definePortMaps("listener")
 	proxied          = define(layout{name: "proxied", key: key{address, protocol, port}})
+	proxiedServices  = define(layout{name: "proxied-services", key: key{address, protocol, port}, value: podSet})
+	sharedAddresses  = define(layout{name: "shared-addresses", key: key{address}})
+	egressPods       = define(layout{name: "egress-pods", key: key{address}})
+	blockedPods      = define(layout{name: "blocked-pods", key: key{address}})
+	awaitingPod      = define(layout{name: "awaiting-pod", key: key{etherType}})
 	probes           = define(layout{name: "probes", key: key{address, port, address}, interval: true})
 	restricted       = define(layout{name: "source-lists", key: key{address, podSet}, value: sourceList})
 	sources          = define(layout{name: "source-blocks", key: key{sourceList, address, address}})
@@ -150,6 +156,8 @@ func (f family) datatype(c column) nftables.SetDatatype {
 		return nftables.TypeInetService
 	case podSet, span, sourceList:
 		return nftables.TypeClassID
+	case direction:
+		return nftables.TypeCTDir
 	case etherType:
 		return nftables.TypeEtherType
 	}
@@ -182,7 +190,7 @@ func (f family) set(s set) *nftables.Set {
 		out.KeyType, out.Concatenation = nftables.MustConcatSetType(types...), l.interval
 	}
 	if l.learned > 0 {
-		out.Dynamic, out.HasTimeout, out.Size = true, true, l.learned
+		out.Dynamic, out.HasTimeout, out.Size = true, !l.counts, l.learned
 	}
 	return out
 }

@@ -37,6 +37,7 @@ const (
 const (
 	checksumSCTP       = 2
 	dynsetDelete       = 2
+	statusConfirmed    = 1 << 3
 	statusSourceNAT    = 1 << 4
 	statusDestNAT      = 1 << 5
 	fixesTransportSums = unix.NFT_PAYLOAD_L4CSUM_PSEUDOHDR
@@ -189,10 +190,6 @@ var (
 
 func jump(c *chain) clause { return clause{&expr.Verdict{Kind: expr.VerdictJump, Chain: c.Name}} }
 func goTo(c *chain) clause { return clause{&expr.Verdict{Kind: expr.VerdictGoto, Chain: c.Name}} }
-
-func count(counter string) clause {
-	return clause{&expr.Objref{Type: int(nftables.ObjTypeCounter), Name: counter}}
-}
 
 type chain struct {
 	*nftables.Chain

@@ -1,0 +1,149 @@
+package dataplanetest
+
+import (
+	"fmt"
+	"net/netip"
+	"testing"
+
+	"github.com/lb-controller/lb-controller/api/v1beta1"
+	"github.com/lb-controller/lb-controller/internal/dataplane"
+)
+
+// Counted adds up what all nodes have counted for a Service: the rows that are not Steered, the drops, and the passages.
+func (r *Rig) Counted(s *Service) (sum dataplane.Counts, drops map[dataplane.DropReason]uint64, passage dataplane.Passage) {
+	r.t.Helper()
+	drops = map[dataplane.DropReason]uint64{}
+	for _, a := range r.Agents {
+		counters, err := a.Backend.(dataplane.Counter).Count()
+		Must(r.t, err)
+		for _, row := range counters.Traffic {
+			if row.Service == s.Name() && !row.Steered {
+				sum.In.Packets, sum.In.Bytes = sum.In.Packets+row.In.Packets, sum.In.Bytes+row.In.Bytes
+				sum.Out.Packets, sum.Out.Bytes = sum.Out.Packets+row.Out.Packets, sum.Out.Bytes+row.Out.Bytes
+				sum.Connections, sum.Answers, sum.Refusals = sum.Connections+row.Connections, sum.Answers+row.Answers, sum.Refusals+row.Refusals
+			}
+		}
+		for _, drop := range counters.Drops {
+			if drop.Service == s.Name() {
+				drops[drop.Reason] += drop.Packets
+			}
+		}
+		for _, p := range counters.Passages {
+			if p.Service == s.Name() {
+				passage.Entered, passage.Left = passage.Entered+p.Entered, passage.Left+p.Left
+			}
+		}
+	}
+	return sum, drops, passage
+}
+
+func (b behaviour) EachPacketCountsOnceForItsService(t *testing.T) {
+	b.driver.EachCountedMode(t, func(t *testing.T, r *Rig, f Family, mode v1beta1.Forwarding) {
+		r.Serve("a1 a2", 53, 54, 20000)
+		alone, first, second := NewService("alone", mode, "20000-20099/udp", "a2").At(OtherVIP), NewService("first", mode, "spec:53/udp", "a1"), NewService("second", mode, "spec:54/udp", "a1")
+		r.Apply(alone, first, second)
+		const size = 100
+		for s, c := range map[*Service]struct {
+			to    netip.AddrPort
+			flows uint64
+		}{alone: {OtherVIP.At(f, 20000), 1}, first: {VIP.At(f, 53), 2}, second: {VIP.At(f, 54), 3}} {
+			for range c.flows {
+				conn := r.Client(f, 1).Connect(t, "udp", c.to)
+				for range 5 {
+					_, err := Exchange(conn, size, Patience)
+					Must(t, err)
+				}
+			}
+			volume := dataplane.Volume{Packets: 5 * c.flows, Bytes: 5 * c.flows * (size + 8 + [2]uint64{20, 40}[f])}
+			got, _, _ := r.Counted(s)
+			Equal(t, "the counts of "+s.Name(), got, dataplane.Counts{In: volume, Out: volume, Connections: c.flows, Answers: volume.Packets})
+		}
+	})
+}
+
+func (b behaviour) WhatAPodSendsFirstIsCounted(t *testing.T) {
+	b.driver.EachCountedMode(t, func(t *testing.T, r *Rig, f Family, mode v1beta1.Forwarding) {
+		r.Outside.Serve(t, 7)
+		s := NewService("rtp", mode, "20000-20099/udp", "a1")
+		r.Apply(s)
+		for _, port := range []uint16{20000, 20000, 20001, 19999} {
+			r.SeenAs(r.Pods["a1"], f, port)
+		}
+		got, _, _ := r.Counted(s)
+		Equal(t, "packets out, packets in and connections", fmt.Sprint(got.Out.Packets, got.In.Packets, got.Connections), "3 3 0")
+	})
+}
+
+func (b behaviour) ARefusalIsNoAnswer(t *testing.T) {
+	b.driver.EachCountedMode(t, func(t *testing.T, r *Rig, f Family, mode v1beta1.Forwarding) {
+		s := NewService("deaf", mode, "spec:80/tcp+udp", "a2")
+		r.Apply(s)
+		r.Client(f, 1).IsRefused(t, "tcp", VIP.At(f, 80))
+		r.Client(f, 1).IsRefused(t, "udp", VIP.At(f, 80))
+		got, _, _ := r.Counted(s)
+		Equal(t, "connections, refusals and answers", fmt.Sprint(got.Connections, got.Refusals, got.Answers), "2 2 0")
+	})
+}
+
+func (b behaviour) DropsAreCountedByReason(t *testing.T) {
+	b.driver.EachCountedMode(t, func(t *testing.T, r *Rig, f Family, mode v1beta1.Forwarding) {
+		closed, empty, far := NewService("closed", mode, "spec:1/udp", "a1"), NewService("empty", mode, "spec:2/udp", "a1?"), NewService("far", mode, "spec:3/udp", "a2")
+		closed.SourceRanges, far.ExternalLocal = Prefixes("10.0.0.0/8"), true
+		unproxied := NewService("unproxied", proxy, "spec:4/udp", "a1")
+		r.Apply(closed, empty, far, unproxied)
+		for i, s := range []*Service{closed, empty, far, unproxied} {
+			_, _ = r.Client(f, 1).Try("udp", VIP.At(f, uint16(i+1)), Silence)
+			_, drops, _ := r.Counted(s)
+			Equal(t, "the drops of "+s.Name(), fmt.Sprint(drops), []string{"map[source_range:1]", "map[no_endpoint:1]", "map[no_endpoint:1]", "map[not_proxied:1]"}[i])
+		}
+	})
+}
+
+func (b behaviour) AFirewallShowsInThePassages(t *testing.T) {
+	b.driver.EachCountedMode(t, func(t *testing.T, r *Rig, f Family, mode v1beta1.Forwarding) {
+		r.Serve("a1", 20000)
+		s := NewService("rtp", mode, "20000-20099/udp", "a1")
+		r.Apply(s)
+		r.Entry.Run(t, "nft", "add table inet firewall { chain through { type filter hook forward priority 10; udp dport 20001 drop; }; }")
+		defer r.Entry.Run(t, "nft", "delete table inet firewall")
+		r.Client(f, 1).Ask(t, "udp", VIP.At(f, 20000))
+		r.Client(f, 1).IsDropped(t, "udp", VIP.At(f, 20001))
+		_, _, passage := r.Counted(s)
+		Equal(t, "the passage", passage, dataplane.Passage{Entered: 2, Left: 1})
+	})
+}
+
+func (b behaviour) WhatTheProxyTakesIsCounted(t *testing.T) {
+	b.driver.EachFamily(t, func(t *testing.T, r *Rig, f Family) {
+		r.Serve("a2", 53)
+		s := NewService("dns", proxy, "spec:53/udp", "a2")
+		r.Apply(s)
+		family := []string{"ip", "ip6"}[f]
+		r.Entry.Run(t, "nft", fmt.Sprintf(`add table %s proxy { chain in { type nat hook prerouting priority -100; %[1]s daddr %s dnat to %s; }
+			chain out { type nat hook postrouting priority 100; ct status dnat masquerade; }; }`, family, VIP[f], AddrsOf("a2")[f]))
+		defer r.Entry.Run(t, "nft", "delete", "table", family, "proxy")
+		r.Client(f, 1).Ask(t, "udp", VIP.At(f, 53))
+		r.Outside.Pings(t, VIP[f])
+		got, _, _ := r.Counted(s)
+		Equal(t, "packets in, connections and answers", fmt.Sprint(got.In.Packets, got.Connections, got.Answers), "1 1 1")
+	})
+}
+
+func (b behaviour) AProbeLeavesItsClientNoPod(t *testing.T) {
+	b.driver.EachCountedMode(t, func(t *testing.T, r *Rig, f Family, mode v1beta1.Forwarding) {
+		r.Serve("a1 b1", 20000)
+		s := NewService("sip", mode, "20000-20099/tcp+udp", "a1")
+		r.Apply(s)
+		for n := 1; n <= 20; n++ {
+			Client{r.Outside, Outsider(n).At(f, dataplane.ProbePorts.First)}.Reaches(t, "tcp", VIP.At(f, 20000), "a1", 20000)
+		}
+		s.Pods = "a1- b1"
+		r.Apply()
+		Equal(t, "clients of the draining pod", count(r.PodsOf(f, 1, 20, 20000), "a1"), 0)
+	})
+}
+
+// EachCountedMode is EachMode for the modes that have counters.
+func (d Driver) EachCountedMode(t *testing.T, test func(t *testing.T, r *Rig, f Family, mode v1beta1.Forwarding)) {
+	d.EachFamily(t, func(t *testing.T, r *Rig, f Family) { test(t, r, f, nat) })
+}

@@ -1,0 +1,194 @@
+package nftables
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lb-controller/lb-controller/internal/dataplane"
+	"github.com/lb-controller/lb-controller/internal/dataplane/nftables/ruleset"
+)
+
+const (
+	// idleCounter is how long a counter may stand still before it is taken out of the kernel, and
+	// idleRow how long until its figures are forgotten.
+	idleCounter = 10 * time.Minute
+	idleRow     = time.Hour
+	// maxDeletions bounds the work of one reading, for which a change would wait.
+	maxDeletions = 1000
+)
+
+// counters adds up what the kernel's counters gain. Those go by address or by number, so a gain is
+// the Service's that has the address or the number when it is read.
+type counters struct {
+	mu   sync.Mutex
+	last map[ruleset.Element]*reading
+	rows map[dataplane.TrafficKey]*row
+}
+
+type reading struct {
+	dataplane.Volume
+	changed time.Time
+}
+
+// row has the totals of one pod of a Service. One with no pod also has the drops and passages.
+type row struct {
+	dataplane.Counts
+	// replies are the packets that the pod has sent on clients' flows, the refusals too.
+	replies, entered, left         uint64
+	denied, noEndpoint, notProxied uint64
+	changed                        time.Time
+}
+
+// Count implements dataplane.Counter.
+func (b *Backend) Count() (dataplane.Counters, error) { return b.countAt(time.Now()) }
+
+func (b *Backend) countAt(now time.Time) (dataplane.Counters, error) {
+	c := &b.counters
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	var gains, unchanged []ruleset.Counter
+	var stale []ruleset.Element
+	err := b.rules.Counters(func(counter ruleset.Counter) {
+		last := c.last[counter.Element]
+		if last == nil {
+			last = &reading{changed: now}
+			c.last[counter.Element] = last
+		}
+		if counter.Packets == last.Packets {
+			if now.Sub(last.changed) > idleCounter {
+				stale, last.changed = append(stale, counter.Element), now
+			} else if counter.Address.IsValid() {
+				unchanged = append(unchanged, counter)
+			}
+			return
+		}
+		gain := counter
+		if counter.Packets > last.Packets && counter.Bytes > last.Bytes { // Else it has started again.
+			gain.Packets, gain.Bytes = counter.Packets-last.Packets, counter.Bytes-last.Bytes
+		}
+		gains, *last = append(gains, gain), reading{dataplane.Volume{Packets: counter.Packets, Bytes: counter.Bytes}, now}
+	})
+
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, gain := range gains {
+		for _, name := range b.tables.ownersOf(gain) {
+			c.add(now, name, gain, len(b.tables.Services[name].PodSets) > 0)
+		}
+	}
+	// Once an address is shared, a counter by that address keeps packets from being counted by their listener.
+	for _, counter := range append(unchanged, gains...) {
+		if address := b.tables.Addresses[counter.Address]; address != nil && isShared(address) {
+			stale = append(stale, counter.Element)
+		}
+	}
+	// They may be gone already, with their table. If not, they are found again.
+	if stale = stale[:min(len(stale), maxDeletions)]; b.rules.Apply(ruleset.Change{Remove: stale}) == nil {
+		for _, e := range stale {
+			delete(c.last, e)
+		}
+	}
+	maps.DeleteFunc(c.last, func(_ ruleset.Element, last *reading) bool { return now.Sub(last.changed) > idleRow })
+	maps.DeleteFunc(c.rows, func(key dataplane.TrafficKey, r *row) bool {
+		return b.tables.Services[key.Service] == nil || now.Sub(r.changed) > idleRow
+	})
+	return c.totals(), err
+}
+
+// ownersOf names the Services that a counter is about. Only a pod can be several Services'.
+func (t *tables) ownersOf(c ruleset.Counter) (names []string) {
+	var routes dataplane.Routes
+	switch address, pod := t.Addresses[c.Address], t.Pods[c.Pod]; {
+	case c.PodSet != 0:
+		if name, ok := t.numbers.owners[c.PodSet&ruleset.NumberMask]; ok {
+			return []string{name}
+		}
+	case address != nil && !isShared(address):
+		routes = address.Routes
+	case pod != nil && !c.Address.IsValid():
+		routes = pod.Identities
+	}
+	for r := range routes.Each {
+		if (c.Address.IsValid() || r.Direct) && !slices.Contains(names, r.Service) {
+			names = append(names, r.Service)
+		}
+	}
+	return names
+}
+
+func isShared(address *dataplane.Address) bool {
+	first := ""
+	for r := range address.Routes.Each {
+		if first = cmp.Or(first, r.Service); r.Service != first {
+			return true
+		}
+	}
+	return false
+}
+
+func (c *counters) add(now time.Time, service string, gain ruleset.Counter, byPod bool) {
+	key := dataplane.TrafficKey{Service: service}
+	if gain.Tally <= ruleset.Passed {
+		// Other protocols than these two are not known to answer.
+		if key.UDP = gain.Protocol != unix.IPPROTO_TCP && gain.Protocol != unix.IPPROTO_SCTP; byPod {
+			key.Pod = gain.Pod
+		}
+	}
+	r := c.rows[key]
+	if r == nil {
+		r = &row{}
+		c.rows[key] = r
+	}
+	switch r.changed = now; gain.Tally {
+	case ruleset.Inbound, ruleset.Outbound:
+		volume := &r.In
+		if gain.Reply == (gain.Tally == ruleset.Inbound) {
+			volume = &r.Out
+		}
+		volume.Packets, volume.Bytes = volume.Packets+gain.Packets, volume.Bytes+gain.Bytes
+		if gain.Reply && gain.Tally == ruleset.Inbound {
+			r.replies += gain.Packets
+		}
+	case ruleset.Refusals:
+		r.Refusals += gain.Packets
+	case ruleset.Begun:
+		r.Connections, r.entered = r.Connections+gain.Packets, r.entered+gain.Packets
+	case ruleset.DirectBegun:
+		r.entered += gain.Packets
+	case ruleset.Passed, ruleset.DirectPassed:
+		r.left += gain.Packets
+	case ruleset.Unproxied:
+		r.notProxied += gain.Packets
+	default:
+		if gain.Tally == ruleset.Denied && ruleset.SourceList(gain.PodSet)&ruleset.Nobody == 0 {
+			r.denied += gain.Packets
+		} else {
+			r.noEndpoint += gain.Packets
+		}
+	}
+}
+
+func (c *counters) totals() (out dataplane.Counters) {
+	for key, r := range c.rows {
+		if r.Answers = max(r.Answers, r.replies-min(r.replies, r.Refusals)); r.Counts != (dataplane.Counts{}) {
+			out.Traffic = append(out.Traffic, dataplane.Traffic{TrafficKey: key, Counts: r.Counts})
+		}
+		if r.entered+r.left > 0 {
+			out.Passages = append(out.Passages, dataplane.Passage{Service: key.Service, Entered: r.entered, Left: r.left})
+		}
+		for _, drop := range []dataplane.Drop{
+			{Reason: dataplane.DropSourceRange, Packets: r.denied}, {Reason: dataplane.DropNoEndpoint, Packets: r.noEndpoint},
+			{Reason: dataplane.DropNotProxied, Packets: r.notProxied},
+		} {
+			if drop.Service = key.Service; drop.Packets > 0 {
+				out.Drops = append(out.Drops, drop)
+			}
+		}
+	}
+	return out
+}

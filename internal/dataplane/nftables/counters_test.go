@@ -1,0 +1,75 @@
+package nftables
+
+import (
+	"fmt"
+	"net/netip"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/lb-controller/lb-controller/internal/balancer"
+	"github.com/lb-controller/lb-controller/internal/dataplane/nftables/ruleset"
+)
+
+func TestCountersThatStandStillLeaveTheKernelAndLoseNothing(t *testing.T) {
+	r := driver.NewRig(t)
+	r.Serve("a1", 53)
+	s, b := newService("dns", nat, "spec:53/udp", "a1"), backendOf(r.Agents[0])
+	r.Apply(s)
+	hasCounters := func() bool {
+		return strings.Contains(r.Entry.Run(t, "nft", "list", "set", "ip", ruleset.TableName, "count-inbound"), "packets")
+	}
+	for round := range uint64(2) {
+		r.Client(0, 1).Ask(t, "udp", vip.At(0, 53))
+		got, _, _ := r.Counted(s)
+		equal(t, "the packets", got.In.Packets, round+1)
+		equal(t, "the kernel has counters", hasCounters(), true)
+		_, err := b.countAt(time.Now().Add(2 * idleCounter))
+		must(t, err)
+		equal(t, "the kernel has counters later", hasCounters(), false)
+	}
+	equal(t, "that was taken for tampering", b.tampered.Load(), false)
+}
+
+func TestCountersFollowAnAddressThatComesToBeShared(t *testing.T) {
+	r := driver.NewRig(t)
+	r.Serve("a1", 53, 54)
+	first, second := newService("first", nat, "spec:53/udp", "a1"), newService("second", nat, "spec:54/udp", "a1")
+	r.Apply(first)
+	r.Client(0, 1).Ask(t, "udp", vip.At(0, 53))
+	r.Counted(first)
+	r.Apply(second)
+	r.Counted(first)
+	r.Client(0, 1).Ask(t, "udp", vip.At(0, 54))
+	for _, s := range []*service{first, second} {
+		got, _, _ := r.Counted(s)
+		equal(t, "the packets of "+s.Name(), got.In.Packets, 1)
+	}
+}
+
+// BenchmarkCount reads the counters of Services that have all had traffic.
+func BenchmarkCount(b *testing.B) {
+	for _, services := range []int{1000, 10000} {
+		b.Run(fmt.Sprint(services), func(b *testing.B) {
+			r := driver.NewRig(b)
+			r.Serve("a1", 5060)
+			r.Router.IP(b, "route add 198.18.0.0/16 via "+r.Entry.Addrs[0].String())
+			defer r.Router.IP(b, "route del 198.18.0.0/16")
+			address := func(n int) netip.Addr { return netip.AddrFrom4([4]byte{198, 18, byte(n >> 8), byte(n)}) }
+			for n := range services {
+				s := newService(fmt.Sprint("s", n), nat, "spec:5060/udp", "a1")
+				s.Addresses = []balancer.Address{{IP: address(n)}}
+				r.Agents[0].SetService(s.On("node1", "node1"))
+			}
+			must(b, r.Agents[0].Apply())
+			for n := range services {
+				r.Client(0, 1).Ask(b, "udp", netip.AddrPortFrom(address(n), 5060))
+			}
+			measure(b, func() {
+				counters, err := backendOf(r.Agents[0]).Count()
+				must(b, err)
+				equal(b, "the rows", len(counters.Traffic), services)
+			})
+		})
+	}
+}

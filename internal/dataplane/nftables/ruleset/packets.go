@@ -1,0 +1,55 @@
+package ruleset
+
+import (
+	"slices"
+
+	"golang.org/x/sys/unix"
+)
+
+// These chains see every packet of a translated flow, so they do as little as they can.
+
+// refreshEvery is how many packets of a UDP flow, on average, pass for each that refreshes the
+// client's memory. A connection may be nearly silent for hours, so all of its packets do.
+const refreshEvery = 8
+
+var skipsRefresh = slices.Concat(l4protocol.is(unix.IPPROTO_UDP), random(0, refreshEvery).isNot(native(0)...), accept)
+
+// uncountedPacket takes all but the most common: a packet on a client's flow to an address with one Service.
+func (p *program) uncountedPacket() *chain {
+	return p.chain("uncounted-packet", func(c *chain) {
+		isDNAT, isOutbound := ctStatus.hasAny(statusDestNAT), ctStatus.hasNone(statusDestNAT)
+		outboundPacket := goTo(p.chain("outbound-packet", func(c *chain) { c.rule(skipsRefresh).rule(goTo(p.refresh(p.outbound))) }))
+		c.rule(isOutbound, p.counted(Outbound, p.outbound), outboundPacket)
+		c.rule(addresses.has(p.inbound.service.addr), goTo(p.chain("uncounted-inbound", func(c *chain) {
+			c.rule(p.count(Inbound, p.inbound))
+			c.rule(isDNAT, goTo(p.inboundPacket())) // IPVS translates by itself.
+		})))
+		c.rule(isOutbound, identified.has(p.outbound.pod), addresses.has(p.outbound.service.addr), goTo(p.chain("uncounted-outbound", func(c *chain) {
+			c.rule(p.count(Outbound, p.outbound)).rule(outboundPacket)
+		})))
+	})
+}
+
+func (p *program) inboundPacket() *chain {
+	return p.chain("inbound-packet", func(c *chain) {
+		c.rule(ctStatus.hasNone(statusConfirmed), p.count(Begun, p.inbound))
+		c.rule(skipsRefresh)
+		p.countRefusals(c, p.inbound)
+		c.rule(goTo(p.refresh(p.inbound)))
+	})
+}
+
+// refresh keeps a client in memory for as long as a flow of its lasts. Once a second will do.
+func (p *program) refresh(w way) *chain {
+	return p.chain("refresh-"+w.name, func(c *chain) {
+		w.service.byPort(c, refreshed.has(recent(w.client, w.service)...), accept)
+		c.rule(leaveIfRestored)
+		c.rule(p.find("find-listener-"+w.name, listeners, w.service))
+		c.rule(podSetIsNot(affinityMask), clearPodSet, accept)
+		w.service.byPort(c, isProbePort(w.clientPort), clearPodSet, accept)
+		w.service.byPort(c, refreshed.note(recentFor, recent(w.client, w.service)...))
+		c.rule(p.useInsidePodSet("inside-group-"+w.name, w.service.addr, w.client))
+		c.rule(members.has(currentPodSet, w.pod), jump(p.remember("remember-"+w.name, w.client, w.pod)))
+		c.rule(clearPodSet)
+	})
+}
