@@ -1,6 +1,7 @@
 package programs
 
 import (
+	"errors"
 	"runtime"
 	"testing"
 	"time"
@@ -32,9 +33,12 @@ func TestLoadsWithTwoCapabilities(t *testing.T) {
 	}
 	var objects Objects
 	started := time.Now()
-	if err := spec.LoadAndAssign(&objects, &ebpf.CollectionOptions{Programs: ebpf.ProgramOptions{LogLevel: ebpf.LogLevelStats}}); err != nil {
-		t.Fatalf("%-40v", err)
+	if err := spec.LoadAndAssign(&objects, nil); err != nil {
+		if refusal, ok := errors.AsType[*ebpf.VerifierError](err); ok {
+			t.Logf("%-40v", refusal)
+		}
+		t.Fatal(err)
 	}
 	defer objects.Close()
-	t.Logf("loaded in %v\nin: %s\nout: %s", time.Since(started), objects.LbcIn.VerifierLog, objects.LbcOut.VerifierLog)
+	t.Logf("loaded in %v", time.Since(started))
 }

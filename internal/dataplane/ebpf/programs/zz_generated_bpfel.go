@@ -207,9 +207,9 @@ type bpfPacket struct {
 	Now          uint64
 	Settings     bpfSettings
 	Ipv6         bool
+	Protocol     uint8
 	IcmpType     uint8
 	AddressFlags bpfAddressFlags
-	_            [1]byte
 	Zero         uint32
 	Index        uint32
 	HeaderLength uint32

@@ -32,6 +32,13 @@ typedef __u8 ip_address[16];
 #define HALF(address, i) (((__u64 *)(address))[i])
 #define WORD(address, i) (((__u32 *)(address))[i])
 
+// either is ?: for pointers. The compiler would add one of two offsets to a common base, which takes CAP_PERFMON.
+INLINE const void *either(bool first, const void *a, const void *b)
+{
+	asm volatile("" : "+r"(a), "+r"(b));
+	return first ? a : b;
+}
+
 INLINE void copy_address(__u8 *to, const __u8 *from)
 {
 	HALF(to, 0) = HALF(from, 0);

@@ -36,12 +36,12 @@ __attribute__((noinline)) int crc32c_multiply(__u32 a, __u32 b)
 
 #pragma unroll
 	for (int i = 0; i < 32; i++, b <<= 1) {
-		__u32 take = (__s32)b >> 31, carry = -(a & 1);
+		__u32 take = b >> 31, carry = a & 1;
 
-		// Else the compiler makes branches of the masks, and keeps every term on the stack.
+		// Else the compiler makes branches of the products, and keeps every term on the stack.
 		asm volatile("" : "+r"(take), "+r"(carry), "+r"(product), "+r"(b));
-		product ^= a & take;
-		a = a >> 1 ^ (CRC32C_POLYNOMIAL & carry);
+		product ^= a * take;
+		a = a >> 1 ^ CRC32C_POLYNOMIAL * carry;
 	}
 	return product;
 }

@@ -26,7 +26,7 @@ OUTLINE void count(struct __sk_buff *skb, struct packet *p)
 
 	CLEAR(*key);
 	key->service = p->flow.service;
-	copy_address(key->pod, p->is.inbound ? p->flow.twin.local : p->key.local);
+	copy_address(key->pod, either(p->is.inbound, p->flow.twin.local, p->key.local));
 	key->datagrams = !p->is.connection;
 	key->steered = p->flow.kind == FLOW_STEERED;
 	struct traffic *row = bpf_map_lookup_elem(&traffic, key);

@@ -158,8 +158,8 @@ INLINE bool establish(struct packet *p)
 	}
 	if (p->flow.flags & FLOW_AFFINITY) {
 		p->client_key.service = p->flow.service;
-		copy_address(p->client_key.client, p->is.inbound ? p->key.remote : p->flow.twin.remote);
-		copy_address(p->pod_key.pod, p->is.inbound ? p->flow.twin.local : p->key.local);
+		copy_address(p->client_key.client, either(p->is.inbound, p->key.remote, p->flow.twin.remote));
+		copy_address(p->pod_key.pod, either(p->is.inbound, p->flow.twin.local, p->key.local));
 		store_client(p, &clients, p->pod_key.pod, BPF_NOEXIST);
 	}
 	return true;

@@ -48,8 +48,7 @@ OUTLINE enum choice choose_pod(struct packet *p)
 	}
 	if (p->set.affinity && recall_client(p))
 		return BY_CLIENT;
-	p->set.outside = p->is.from_inside ? p->set.inside : p->set.outside;
-	if (take_from_table(p, &p->set.outside))
+	if (take_from_table(p, either(p->is.from_inside, &p->set.inside, &p->set.outside)))
 		return BY_HASH;
 	return p->is.steered && take_from_table(p, &p->set.local) ? BY_LOCAL_HASH : NO_POD;
 }

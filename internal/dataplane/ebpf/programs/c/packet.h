@@ -84,6 +84,7 @@ struct packet {
 	__u64 now;
 	struct settings settings;
 	bool ipv6;
+	__u8 protocol; // of its flow
 	__u8 icmp_type;
 	enum address_flags address_flags;
 	__u32 zero, index;
@@ -165,11 +166,11 @@ INLINE void orient(struct packet *p, bool inbound, enum side side)
 	struct tuple *t = &p->tuple;
 
 	p->is.inbound = inbound;
-	copy_address(p->key.remote, inbound ? t->source : t->destination);
-	copy_address(p->key.local, inbound ? t->destination : t->source);
+	copy_address(p->key.remote, either(inbound, t->source, t->destination));
+	copy_address(p->key.local, either(inbound, t->destination, t->source));
 	p->key.remote_port = bpf_ntohs(inbound ? t->source_port : t->destination_port);
 	p->key.local_port = bpf_ntohs(inbound ? t->destination_port : t->source_port);
-	p->key.protocol = p->is.error ? p->quoted.protocol : p->ip.protocol;
+	p->key.protocol = p->protocol;
 	p->key.side = side;
 }
 

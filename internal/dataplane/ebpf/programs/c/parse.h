@@ -174,6 +174,7 @@ OUTLINE bool parse_error(struct __sk_buff *skb, struct packet *p)
 	else if (quoted->protocol == icmp_protocol(p) && !parse_ping(p, quoted))
 		return false;
 	reverse(&p->tuple, &quoted->tuple);
+	p->protocol = quoted->protocol;
 	p->is.error = true;
 	p->is.connection = quoted->protocol == IPPROTO_TCP || quoted->protocol == IPPROTO_SCTP;
 	return true;
@@ -220,6 +221,7 @@ OUTLINE bool parse(struct __sk_buff *skb, struct packet *p)
 			return parse_error(skb, p);
 	}
 	p->tuple = ip->tuple;
+	p->protocol = ip->protocol;
 	return true;
 }
 

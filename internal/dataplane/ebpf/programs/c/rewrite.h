@@ -138,8 +138,8 @@ INLINE long translate(struct __sk_buff *skb, struct packet *p, bool inbound)
 	struct flow_key *twin = &p->flow.twin;
 	struct tuple *to = &p->translated;
 
-	copy_address(to->source, inbound ? twin->remote : twin->local);
-	copy_address(to->destination, inbound ? twin->local : twin->remote);
+	copy_address(to->source, either(inbound, twin->remote, twin->local));
+	copy_address(to->destination, either(inbound, twin->local, twin->remote));
 	to->source_port = bpf_htons(inbound ? twin->remote_port : twin->local_port);
 	to->destination_port = bpf_htons(inbound ? twin->local_port : twin->remote_port);
 	if (p->is.error ? rewrite_error(skb, p) : rewrite_packet(skb, p))
