@@ -71,6 +71,9 @@ type SpeakerStatus struct {
 	// +optional
 	// +kubebuilder:validation:MaxItems=512
 	Progress []Progress `json:"progress,omitempty"`
+	// Answers lets the speakers agree on whether any client of a Service is answered.
+	// +optional
+	Answers AnswerReport `json:"answers,omitzero"`
 	// Faults are what the node could not do, host ports that it left alone included.
 	// +optional
 	// +kubebuilder:validation:MaxItems=128

@@ -1544,6 +1544,7 @@ func (in *SpeakerStatus) DeepCopyInto(out *SpeakerStatus) {
 			(*in)[i].DeepCopyInto(&(*out)[i])
 		}
 	}
+	in.Answers.DeepCopyInto(&out.Answers)
 	if in.Faults != nil {
 		in, out := &in.Faults, &out.Faults
 		*out = make([]Fault, len(*in))

@@ -24,13 +24,14 @@ type Speaker struct {
 	IgnoresExcludeLabel, Failed bool
 	Links                       []Link
 	Sessions                    []v1beta1.Session
+	Answers                     v1beta1.AnswerReport
 }
 
 // SlimSpeaker reduces a Speaker, for a kube.Feed.
 func SlimSpeaker(speaker *v1beta1.Speaker) (*Speaker, bool) {
 	report := &speaker.Status
 	gossip, _ := netip.ParseAddrPort(report.GossipAddress)
-	return &Speaker{gossip, report.IgnoresExcludeLabel, HasFailed(report), LinksOf(report.Interfaces), report.Sessions}, true
+	return &Speaker{gossip, report.IgnoresExcludeLabel, HasFailed(report), LinksOf(report.Interfaces), report.Sessions, report.Answers}, true
 }
 
 // Status gives a report with the Speaker's address, label setting and links.

@@ -81,3 +81,9 @@ type Passage struct {
 	Service       string
 	Entered, Left uint64
 }
+
+// CountingBackend is what a speaker runs.
+type CountingBackend interface {
+	Backend
+	Counter
+}

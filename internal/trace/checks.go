@@ -130,6 +130,10 @@ func (c *checks) announcement() bool {
 	}
 	refused := c.refusal(v1beta1.ConditionAnnounced, v1beta1.ConditionProgrammed)
 	if announcer == "" {
+		// A node does not report an address for which it waits on the cluster's proxy.
+		if check := service.Current(c.conditions, v1beta1.ConditionDegraded); check.OK {
+			refused += " " + check.Message
+		}
 		return r.fail(stepAnnouncement, "", fmt.Sprintf("No node announces %s. %s", c.Address, refused), "See to that condition, and check that the speakers run.")
 	}
 	if !c.hasServingPod() {

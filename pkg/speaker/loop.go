@@ -11,6 +11,8 @@ import (
 	"github.com/lb-controller/lb-controller/internal/kube"
 	"github.com/lb-controller/lb-controller/internal/speaker/decide"
 	"github.com/lb-controller/lb-controller/internal/speaker/host"
+	"github.com/lb-controller/lb-controller/internal/speaker/meter"
+	"github.com/lb-controller/lb-controller/internal/speaker/proxycheck"
 	"github.com/lb-controller/lb-controller/internal/speaker/source"
 	"github.com/lb-controller/lb-controller/pkg/speaker/internal/bgp"
 	"github.com/lb-controller/lb-controller/pkg/speaker/internal/gateways"
@@ -32,9 +34,13 @@ type loop struct {
 	host     *host.Watcher
 	gateways gateways.Watcher
 
+	meter   *meter.Meter
+	answers answerReports
+	proxy   *proxycheck.Checker
+
 	core *decide.Core
 
-	dataplane dataplane.Backend
+	dataplane dataplane.CountingBackend
 	responder *layer2.Responder
 	routers   *bgp.Speaker
 	checks    *healthcheck.Server
@@ -74,6 +80,7 @@ func (l *loop) turn(ctx context.Context) time.Time {
 		return time.Time{}
 	}
 	l.probe.note(events.LoadBalancers)
+	l.meter.Hear(l.answers.update(events.Speakers, l.monitor.View()))
 	l.setUp(l.core.Read(events))
 	elected := l.core.Elect(start, l.observe())
 	l.withdraw(ctx, elected)
@@ -83,6 +90,7 @@ func (l *loop) turn(ctx context.Context) time.Time {
 		l.metrics.syncSeconds.Observe(time.Since(start).Seconds())
 	}
 	report := l.core.Report(time.Now(), l.outcome())
+	l.proxy.Ask(report.ProxyChecks)
 	l.metrics.layer2Addresses.Set(float64(report.Layer2Addresses))
 	if l.lease.set(report.Node, report.Speakers); report.Status != nil {
 		l.writer.write(report.Node, *report.Status)
@@ -145,6 +153,7 @@ func (l *loop) forward() {
 		} else {
 			err = l.dataplane.Apply(attempt.Change)
 		}
+		l.meter.Note(attempt.Change)
 	}
 	if err != nil {
 		l.metrics.syncErrors.Inc()
@@ -191,8 +200,10 @@ func (l *loop) outcome() decide.Outcome {
 	for _, err := range l.responder.Failures() {
 		faults = append(faults, v1beta1.Fault{Reason: reasonInterfaceFailed, Message: err.Error()})
 	}
+	counted := l.meter.Verdict()
 	return decide.Outcome{
-		Repairing: l.dataplane.Repairing, Answers: l.responder.Answers, Rivals: l.responder.Rivals(), Faults: append(faults, l.dataplane.Faults()...),
+		AnswerReport: counted.Answers, Proxied: l.proxy.Passed(),
+		Repairing: l.dataplane.Repairing, Answers: l.responder.Answers, Rivals: l.responder.Rivals(), Faults: slices.Concat(faults, l.dataplane.Faults(), counted.Faults, l.proxy.Faults()),
 		Sent: l.routers.Out, SentChanged: l.routers.Changed(), Sessions: l.routers.Sessions(), SessionsStarting: l.routers.Starting(),
 	}
 }

@@ -23,7 +23,10 @@ import (
 	"github.com/lb-controller/lb-controller/internal/speaker/decide"
 	"github.com/lb-controller/lb-controller/internal/speaker/gossip"
 	"github.com/lb-controller/lb-controller/internal/speaker/host"
+	"github.com/lb-controller/lb-controller/internal/speaker/meter"
+	"github.com/lb-controller/lb-controller/internal/speaker/proxycheck"
 	"github.com/lb-controller/lb-controller/internal/speaker/source"
+	"github.com/lb-controller/lb-controller/internal/speaker/tracer"
 	"github.com/lb-controller/lb-controller/pkg/speaker/internal/bgp"
 	"github.com/lb-controller/lb-controller/pkg/speaker/internal/healthcheck"
 	"github.com/lb-controller/lb-controller/pkg/speaker/internal/layer2"
@@ -103,13 +106,17 @@ func Run(ctx context.Context, options Options) error {
 	l.writer, l.lease, l.probe = newWriter(client, options, l.metrics, l.wake), newLease(client, options, l.metrics), newAddressProbe(client, options)
 	l.guard = newGuard(options, l.wake, l.writer.rewrite, l.setFailed)
 	l.source = source.New(client, source.Options{Node: options.Node, ClusterCIDRs: options.ClusterCIDRs, SetKey: l.monitor.SetKey, Wake: l.wake, Log: options.Log})
-	l.core = decide.New(decide.Options{Node: options.Node, IgnoreExcludeLabel: options.IgnoreExcludeLabel, Log: options.Log, Progress: l.guard.beat})
+	l.meter, l.answers, l.proxy = meter.New(l.dataplane, l.wake.Signal, options.Log), answerReports{}, proxycheck.New(client, l.wake.Signal, options.Log)
+	options.Registerer.MustRegister(l.meter)
+	traces := &tracer.Tracer{Client: client, Node: options.Node, Traffic: l.meter.Traffic, Probing: l.meter.ExpectProbe, Log: options.Log}
+	l.core = decide.New(decide.Options{ChecksProxy: true, Node: options.Node, IgnoreExcludeLabel: options.IgnoreExcludeLabel, Log: options.Log, Progress: l.guard.beat})
 
 	running, ctx := errgroup.WithContext(ctx)
 	running.Go(func() error { return l.dataplane.Run(ctx) })
 	running.Go(func() error { return l.host.Run(ctx) })
 	for _, run := range []func(context.Context){
 		l.source.Run, l.monitor.Run, l.responder.Run, l.routers.Run, l.writer.run, l.lease.run, l.probe.run, l.guard.run, l.run,
+		l.meter.Run, l.proxy.Run, traces.Run,
 		func(ctx context.Context) { l.gateways.Run(ctx, l.wake, options.Log) },
 		func(ctx context.Context) { watchLeases(ctx, client, l.monitor) },
 	} {

@@ -59,6 +59,25 @@ spec:
           status:
             description: Status is the report.
             properties:
+              answers:
+                description: Answers lets the speakers agree on whether any client
+                  of a Service is answered.
+                properties:
+                  answered:
+                    description: Answered are those that another node lists as unanswered,
+                      while this node serves their clients.
+                    items:
+                      type: string
+                    maxItems: 1024
+                    type: array
+                  unanswered:
+                    description: Unanswered are those whose connections keep arriving
+                      at this node, and get no answer.
+                    items:
+                      type: string
+                    maxItems: 96
+                    type: array
+                type: object
               answersHealthChecks:
                 description: |-
                   AnswersHealthChecks is true when the speaker can answer a cloud's health check. A cloud's

@@ -23,7 +23,9 @@ import (
 type Options struct {
 	Node               string
 	IgnoreExcludeLabel bool
-	Log                *slog.Logger
+	// ChecksProxy is true if the caller makes the Report's ProxyChecks. Without it no role waits for the cluster's proxy.
+	ChecksProxy bool
+	Log         *slog.Logger
 	// Progress, if set, is called often in a long turn, for a watchdog.
 	Progress func()
 }
@@ -194,6 +196,6 @@ func (c *Core) Report(now time.Time, outcome Outcome) (result Report) {
 	if c.join.informed {
 		c.queue.schedule(c.turn)
 	}
-	result.Next = c.next
+	result.Next, result.ProxyChecks = c.next, drain(&c.roles.proxy.changed)
 	return result
 }

@@ -43,6 +43,7 @@ func (c *Core) status(layer2Addresses int, outcome Outcome) v1beta1.SpeakerStatu
 			status.Gateways = append(status.Gateways, hop.String())
 		}
 	}
+	status.Answers = outcome.AnswerReport
 	status.Faults = append(c.rules.faults(), rivalFaults(outcome.Rivals, c.services)...)
 	// A node that is joining accuses nobody. Where nothing is announced, gossip decides nothing, and nobody need open its port.
 	if cfg := c.members.Config; c.join.joined && len(cfg.Layer2)+len(cfg.BGP) > 0 {

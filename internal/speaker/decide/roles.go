@@ -24,6 +24,7 @@ type roles struct {
 	announcer *announcer
 	rules     *rules
 	outcome   Outcome
+	proxy     proxyGate
 
 	// due has the LoadBalancers to look at again. waiting has those to look at later, and is searched at nextSearch.
 	due        map[string]bool
@@ -35,7 +36,7 @@ type roles struct {
 
 func newRoles(t *turn, services *services, members *membership, announcer *announcer, rules *rules) *roles {
 	return &roles{
-		turn: t, services: services, members: members, announcer: announcer, rules: rules,
+		turn: t, services: services, members: members, announcer: announcer, rules: rules, proxy: newProxyGate(),
 		due: map[string]bool{}, waiting: map[string]time.Time{}, owed: map[string]v1beta1.Progress{},
 	}
 }
@@ -53,6 +54,7 @@ func (r *roles) observe(outcome Outcome) {
 			r.due[name] = true
 		}
 	}
+	r.proxy.take(outcome.Proxied, r.due)
 	r.outcome = outcome
 }
 
@@ -74,6 +76,7 @@ func (r *roles) review(elections map[string]bool) {
 		}
 		delete(r.waiting, name)
 		if delete(r.owed, name); s == nil {
+			r.proxy.forget(name)
 			continue
 		}
 		covering := s.covering
@@ -100,6 +103,9 @@ func (r *roles) reviewOne(s *service) {
 	if r.rules.refused[s.Name].err != nil || r.rules.outage.err != nil {
 		// Nothing new is in the kernel, but what has been given up must still be said.
 		generation, s.role, confirmed = s.Status.ProgrammedGeneration, commonRole(s.role, recorded), true
+	}
+	if r.ChecksProxy && r.proxy.waits(s, !confirmed || !sameRole(s.role, recorded)) {
+		generation, s.role, confirmed = s.Status.ProgrammedGeneration, commonRole(recorded, s.role), true
 	}
 	if !sameRole(s.role, recorded) || !confirmed && (!sameRole(s.role, v1beta1.Role{}) || r.isWitness(s)) {
 		r.owed[s.Name] = v1beta1.Progress{LoadBalancer: s.Name, UID: s.UID, Generation: generation, Role: s.role}

@@ -123,6 +123,10 @@ type Outcome struct {
 	SessionsStarting bool
 	// Faults are those of the links, the health checks' port and the data plane.
 	Faults []v1beta1.Fault
+	// AnswerReport is what the counters say to the other speakers.
+	AnswerReport v1beta1.AnswerReport
+	// Proxied are the Report's ProxyChecks that have passed since the last turn.
+	Proxied []*balancer.ProxyCheck
 }
 
 // Rival is another host that keeps claiming one of this node's addresses.
@@ -138,6 +142,8 @@ type Report struct {
 	// Status is to be written, unless nil.
 	Status                    *v1beta1.SpeakerStatus
 	Speakers, Layer2Addresses int
+	// ProxyChecks are to be made, by LoadBalancer. Each replaces the one before, and nil withdraws it.
+	ProxyChecks map[string]*balancer.ProxyCheck
 	// Next is when a turn is due even if nothing happens, or zero.
 	Next time.Time
 }

@@ -34,8 +34,8 @@ func (k *kernel) Count() (counters dataplane.Counters, _ error) {
 	return counters, nil
 }
 
-func scraper(k *kernel) func() string {
-	m, registry := New(k, func() {}, slog.Default()), prometheus.NewPedanticRegistry()
+func scraper(k *kernel, registry *prometheus.Registry) func() string {
+	m := New(k, func() {}, slog.Default())
 	change := dataplane.Change{Services: map[string]*dataplane.Service{}}
 	for i := range k.services {
 		change.Services[fmt.Sprint("shop.web-", i)] = &dataplane.Service{Namespace: "shop", Name: fmt.Sprint("web-", i)}
@@ -51,7 +51,7 @@ func scraper(k *kernel) func() string {
 
 func TestAScrapeIsCurrent(t *testing.T) {
 	k := &kernel{services: 1}
-	scrape := scraper(k)
+	scrape := scraper(k, prometheus.NewPedanticRegistry())
 	scrape()
 	k.connections.Add(300)
 	page := scrape()
@@ -71,7 +71,7 @@ func TestAScrapeIsCurrent(t *testing.T) {
 
 func BenchmarkScrapeOf10000Services(b *testing.B) {
 	k := &kernel{services: 10000}
-	for scrape := scraper(k); b.Loop(); {
+	for scrape := scraper(k, prometheus.NewRegistry()); b.Loop(); {
 		k.connections.Add(1)
 		scrape()
 	}

@@ -1,7 +1,11 @@
 package meter
 
 import (
+	"cmp"
+	"slices"
+
 	"github.com/prometheus/client_golang/prometheus"
+	dto "github.com/prometheus/client_model/go"
 
 	"github.com/lb-controller/lb-controller/internal/traffic"
 )
@@ -35,20 +39,43 @@ func (m *Meter) Describe(descriptions chan<- *prometheus.Desc) {
 func (m *Meter) Collect(metrics chan<- prometheus.Metric) {
 	var all []traffic.Summary
 	_ = m.withReading(func() { all = m.ledger.Summaries() }) // After an error the totals stand still.
+	// The registry sorts each metric's series, which is quick if they come in order.
+	slices.SortFunc(all, func(a, b traffic.Summary) int {
+		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+	})
+	in, out := label("direction", "in"), label("direction", "out")
+	outbound := make([]series, 0, 2*len(all))
 	for _, s := range all {
-		count := func(d *prometheus.Desc, value uint64, more ...string) {
-			metrics <- prometheus.MustNewConstMetric(d, prometheus.CounterValue, float64(value), append([]string{s.Namespace, s.Name}, more...)...)
-		}
-		count(packets, s.In.Packets, "in")
-		count(packets, s.Out.Packets, "out")
-		count(bytes, s.In.Bytes, "in")
-		count(bytes, s.Out.Bytes, "out")
-		count(connections, s.Connections)
+		namespace, service := label("namespace", s.Namespace), label("service", s.Name)
+		labels := []*dto.LabelPair{in, namespace, service, out, namespace, service}
+		metrics <- series{packets, labels[:3], s.In.Packets}
+		metrics <- series{bytes, labels[:3], s.In.Bytes}
+		metrics <- series{connections, labels[1:3], s.Connections}
+		outbound = append(outbound, series{packets, labels[3:], s.Out.Packets}, series{bytes, labels[3:], s.Out.Bytes})
 		for reason, packets := range s.Dropped {
-			count(dropped, packets, string(reason))
+			metrics <- series{dropped, []*dto.LabelPair{namespace, label("reason", string(reason)), service}, packets}
 		}
 		if s.Unanswered {
 			metrics <- prometheus.MustNewConstMetric(unanswered, prometheus.GaugeValue, 1, s.Namespace, s.Name)
 		}
 	}
+	for _, s := range outbound {
+		metrics <- s
+	}
+}
+
+func label(name, value string) *dto.LabelPair { return &dto.LabelPair{Name: &name, Value: &value} }
+
+// series is a counter that shares its labels with others, for the sake of a large scrape. They are sorted by name.
+type series struct {
+	desc   *prometheus.Desc
+	labels []*dto.LabelPair
+	value  uint64
+}
+
+func (s series) Desc() *prometheus.Desc { return s.desc }
+
+func (s series) Write(metric *dto.Metric) error {
+	metric.Label, metric.Counter = s.labels, &dto.Counter{Value: new(float64(s.value))}
+	return nil
 }
