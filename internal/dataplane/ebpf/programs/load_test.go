@@ -12,8 +12,6 @@ import (
 	"github.com/lb-controller/lb-controller/internal/testenv"
 )
 
-func TestMain(m *testing.M) { testenv.Main(m) }
-
 // The verifier is stricter without CAP_PERFMON, which the speaker does not have.
 func TestLoadsWithTwoCapabilities(t *testing.T) {
 	testenv.Require(t)

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+//
 // The two programs of direct mode. Whatever they do not take goes on unchanged, to the CNI and to nftables.
 //
 // Each header builds on those that it includes. To follow a packet, read inbound.h and outbound.h.
@@ -7,7 +9,7 @@
 #include "inbound.h"
 #include "outbound.h"
 
-// Some helpers are only for programs that may be used under the GPL.
+// Some helpers are only for programs that may be used under the GPL. This holds for every file in this folder.
 char licence[] SEC("license") = "Dual BSD/GPL";
 
 #define VLAN_ID 0x0fff

@@ -24,7 +24,7 @@ INLINE bool has_lapsed(struct packet *p, const struct flow *flow)
 {
 	if (!older_than(p, flow->seen, RECENT_TIMEOUT))
 		return false;
-	if (flow->kind != FLOW_LOCAL && p->is.connection)
+	if (p->is.connection && (flow->kind != FLOW_LOCAL || (flow->flags & FLOW_ANSWERED && !is_closed(flow))))
 		return false;
 	return !(flow->flags & FLOW_BY_POD) || is_closed(flow) || older_than(p, flow->seen, BY_POD_TIMEOUT);
 }

@@ -38,7 +38,9 @@ INLINE bool starts_afresh(struct packet *p)
 OUTLINE enum choice choose_pod(struct packet *p)
 {
 	if (!starts_afresh(p)) {
-		if (!p->is.steered && !(p->is.found && p->flow.flags & FLOW_WITNESSED)) {
+		if (p->is.found && p->flow.flags & FLOW_WITNESSED && take_pod(p, p->flow.twin.local, 0))
+			return BY_FLOW;
+		if (!p->is.steered) {
 			__u8 *notice = bpf_map_lookup_elem(&flow_notices, &p->key);
 			if (notice && take_pod(p, notice, 0))
 				return BY_FLOW;
@@ -214,9 +216,9 @@ OUTLINE int decide(struct __sk_buff *skb, struct packet *p)
 		forget(p);
 	if (elsewhere)
 		return open_steered(p, choice);
-	if (p->is.error)
+	if (p->is.error && choice != NO_POD)
 		return PASS;
-	if (!over && (choice == NO_POD || !(p->set.flags & POD_SET_SOLE)) && must_wait(p))
+	if (!over && !p->is.error && (choice == NO_POD || !(p->set.flags & POD_SET_SOLE)) && must_wait(p))
 		return drop(p, DROP_UNKNOWN_CONNECTION);
 	if (choice == NO_POD)
 		return p->is.steered ? drop(p, DROP_NO_ENDPOINT) : PASS;

@@ -4,6 +4,7 @@
 #include "flows.h"
 #include "send.h"
 
+#define INTRODUCTIONS 2 // No more, or a firewall that blocks the tunnel would stop the flow.
 #define EGRESS_TRIES 64
 // A port whose flow has had its answer, or has closed, can be used again after this long if no other is free.
 #define EGRESS_REUSE (2 * SECOND)
@@ -165,7 +166,7 @@ INLINE int outbound(struct __sk_buff *skb, struct packet *p)
 			return verdict;
 		if (p->ip.fragment)
 			remember_fragment(p);
-		if ((p->flow.flags & (FLOW_INTRODUCE | FLOW_ANSWERED)) == FLOW_INTRODUCE && !p->is.established && !p->is.error)
+		if ((p->flow.flags & (FLOW_INTRODUCE | FLOW_ANSWERED)) == FLOW_INTRODUCE && p->flow.packets <= INTRODUCTIONS && !p->is.error)
 			p->is.wrapping = WRAP_INTRODUCE;
 	}
 	p->service = p->flow.service;

@@ -23,7 +23,7 @@ enum flow_flags : __u16 {
 	FLOW_EGRESS = 32,     // its outer port is from the node's run. It needs no notice.
 	FLOW_INSIDE = 64,     // the client is a pod, which the server sees by a stand-in address
 	FLOW_AFFINITY = 128,  // its client is remembered
-	FLOW_INTRODUCE = 256, // it leaves by the announcer until it is answered
+	FLOW_INTRODUCE = 256, // its first packets leave by the announcer
 	FLOW_WRAPPED = 512,   // it began by the tunnel
 };
 
@@ -46,7 +46,7 @@ SPARSE_MAP(flows, HASH, struct flow_key, struct flow, 262144);
 
 // All other flows, and established ones that found no room. They need no sweeping. An entry counts for nothing
 // if flows has its key, or once it has been silent for RECENT_TIMEOUT (BY_POD_TIMEOUT if the pod began it).
-// Only connections that are not FLOW_LOCAL stay until they are evicted.
+// But a TCP or SCTP connection stays until it is evicted, unless it is FLOW_LOCAL and closed or unanswered.
 MAP(recent_flows, LRU_HASH, struct flow_key, struct flow, 65536, 0);
 
 #define RECENT_TIMEOUT (30 * SECOND)
@@ -127,7 +127,7 @@ struct fragment_key {
 };
 
 // What became of a datagram's first fragment, which alone has the ports.
-MAP(fragments, LRU_HASH, struct fragment_key, struct flow, 2048, 0);
+MAP(fragments, LRU_HASH, struct fragment_key, struct flow, 8192, 0);
 
 // What routers have said of the paths to other nodes.
 struct path {

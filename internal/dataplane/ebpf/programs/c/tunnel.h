@@ -63,7 +63,8 @@ INLINE long wrap(struct __sk_buff *skb, struct packet *p, bool resize)
 		return -1;
 
 	// The source port spreads flows over paths and queues, and keeps a datagram's fragments in order.
-	__u32 hash = p->ip.fragment ? client_hash(p->key.remote) : flow_hash(&p->key);
+	struct tuple *inner = &p->ip.tuple;
+	__u32 hash = mix(mix_address(inner->source) ^ mix_address(inner->destination) ^ (p->ip.fragment ? 0 : PORTS(inner)));
 	struct udphdr *udp = (struct udphdr *)p->tmp.bytes;
 	struct tunnel_header *header = (struct tunnel_header *)(udp + 1);
 	udp->source = bpf_htons(0xc000 | hash);
