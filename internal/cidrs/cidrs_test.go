@@ -94,11 +94,11 @@ func TestOnlyAChangeOfPrefixesCounts(t *testing.T) {
 	one, two := []netip.Prefix{netip.MustParsePrefix("10.96.0.1/32")}, []netip.Prefix{netip.MustParsePrefix("10.96.0.2/32")}
 	key, objects := kube.Key{Name: "a"}, map[kube.Key][]netip.Prefix{}
 	for i, step := range []struct {
-		prefixes         []netip.Prefix
-		deleted, differs bool
-	}{{}, {prefixes: one, differs: true}, {prefixes: one}, {prefixes: two, differs: true}, {deleted: true, differs: true}} {
-		differs := update(objects, map[kube.Key]kube.Change[[]netip.Prefix]{key: {Value: step.prefixes, Deleted: step.deleted}})
-		if got, kept := objects[key]; differs != step.differs || kept == step.deleted || !slices.Equal(got, step.prefixes) {
+		prefixes []netip.Prefix
+		differs  bool
+	}{{}, {prefixes: one, differs: true}, {prefixes: one}, {prefixes: two, differs: true}, {differs: true}} {
+		differs := update(objects, map[kube.Key][]netip.Prefix{key: step.prefixes})
+		if got, kept := objects[key]; differs != step.differs || kept != (step.prefixes != nil) || !slices.Equal(got, step.prefixes) {
 			t.Errorf("step %d leaves %v, and counts: %t", i, objects, differs)
 		}
 	}

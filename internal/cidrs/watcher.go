@@ -87,10 +87,10 @@ func (w *Watcher) follow(ctx context.Context, s source) {
 }
 
 // update reports whether any prefix came or went.
-func update(objects map[kube.Key][]netip.Prefix, changes map[kube.Key]kube.Change[[]netip.Prefix]) (differs bool) {
-	for key, change := range changes {
-		differs = differs || !slices.Equal(objects[key], change.Value)
-		if objects[key] = change.Value; change.Deleted {
+func update(objects, changes map[kube.Key][]netip.Prefix) (differs bool) {
+	for key, prefixes := range changes {
+		differs = differs || !slices.Equal(objects[key], prefixes)
+		if objects[key] = prefixes; prefixes == nil {
 			delete(objects, key)
 		}
 	}

@@ -30,6 +30,12 @@ const (
 	KindCommunity  = "Community"
 )
 
+// Resources names each kind's resource.
+var Resources = map[string]string{
+	KindPool: "ipaddresspools", KindLayer2: "l2advertisements", KindBGP: "bgpadvertisements",
+	KindPeer: "bgppeers", KindBFDProfile: "bfdprofiles", KindCommunity: "communities",
+}
+
 // Objects is what Parse reads.
 type Objects struct {
 	// Items may be of any kind. Those that are not configuration are ignored.

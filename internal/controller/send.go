@@ -20,6 +20,7 @@ import (
 	"k8s.io/client-go/tools/record"
 
 	"github.com/lb-controller/lb-controller/api/v1beta1"
+	"github.com/lb-controller/lb-controller/internal/config"
 	"github.com/lb-controller/lb-controller/internal/controller/agenda"
 	"github.com/lb-controller/lb-controller/internal/controller/core"
 	"github.com/lb-controller/lb-controller/internal/kube"
@@ -134,7 +135,7 @@ func (s *sender) write(ctx context.Context, w *agenda.Write) (runtime.Object, er
 		}
 		return request(ctx, client.CoreV1().Events(object.Namespace), w, object)
 	case *unstructured.Unstructured:
-		return client.Dynamic.Resource(v1beta1.GroupVersion.WithResource(configResources[object.GetKind()])).Namespace(client.Namespace).
+		return client.Dynamic.Resource(v1beta1.GroupVersion.WithResource(config.Resources[object.GetKind()])).Namespace(client.Namespace).
 			Patch(ctx, object.GetName(), types.MergePatchType, w.Patch, metav1.PatchOptions{FieldManager: fieldManager}, "status")
 	}
 	return nil, fmt.Errorf("cannot write a %T", w.Object)
@@ -176,8 +177,8 @@ func (s *sender) keepGossipKey(ctx context.Context) {
 		case <-wake:
 		}
 		synced := feed.Synced()
-		for _, change := range feed.Drain() {
-			exists = !change.Deleted
+		for _, secret := range feed.Drain() {
+			exists = secret != nil
 		}
 		if exists || !synced {
 			continue

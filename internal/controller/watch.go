@@ -19,12 +19,6 @@ import (
 	"github.com/lb-controller/lb-controller/internal/kube"
 )
 
-// configResources names the resource of each kind of configuration object.
-var configResources = map[string]string{
-	config.KindPool: "ipaddresspools", config.KindLayer2: "l2advertisements", config.KindBGP: "bgpadvertisements",
-	config.KindPeer: "bgppeers", config.KindBFDProfile: "bfdprofiles", config.KindCommunity: "communities",
-}
-
 type watcher interface {
 	Run(context.Context)
 	Synced() bool
@@ -48,7 +42,7 @@ func watch(ctx context.Context, options Options, wake kube.Wake, workers *sync.W
 	leases := follow(pending, "leases",
 		kube.NewFeed(client.CoordinationV1().Leases(client.Namespace), kube.Filter{Labels: kube.SpeakerLeaseLabel}, whole[*coordinationv1.Lease], wake))
 	statuses := map[string]func() map[kube.Key]*unstructured.Unstructured{}
-	for kind, resource := range configResources {
+	for kind, resource := range config.Resources {
 		objects := client.Dynamic.Resource(v1beta1.GroupVersion.WithResource(resource)).Namespace(client.Namespace)
 		statuses[kind] = follow(pending, resource, kube.NewFeed(objects, all, whole[*unstructured.Unstructured], wake))
 	}
@@ -83,11 +77,5 @@ func whole[T kube.Object](object T) (T, bool) {
 
 func follow[T any](watchers map[string]watcher, name string, feed *kube.Feed[*T]) (drain func() map[kube.Key]*T) {
 	watchers[name] = feed
-	return func() map[kube.Key]*T {
-		changes := map[kube.Key]*T{}
-		for key, change := range feed.Drain() {
-			changes[key] = change.Value
-		}
-		return changes
-	}
+	return feed.Drain
 }

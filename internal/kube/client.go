@@ -27,17 +27,12 @@ import (
 const (
 	// LeaderLease is held by the one controller that writes.
 	LeaderLease = "lb-controller"
-	// SpeakerLeasePrefix and a node's name make the name of its speaker's Lease.
-	SpeakerLeasePrefix = "speaker-"
 	// SpeakerLeaseLabel is "true" on speakers' Leases.
 	SpeakerLeaseLabel = "lb-controller.dev/speaker"
 	// GossipSecret holds, under GossipSecretKey, the 32 bytes that encrypt gossip.
 	GossipSecret    = "lb-controller-gossip"
 	GossipSecretKey = "key"
 )
-
-// LoadBalancerName is the name of a Service's LoadBalancer. Neither part can hold a dot.
-func LoadBalancerName(service Key) string { return service.Namespace + "." + service.Name }
 
 // Client reaches Kubernetes' own objects anywhere, and ours in one namespace.
 type Client struct {

@@ -17,13 +17,6 @@ import (
 // Key is an object's namespace and name.
 type Key = types.NamespacedName
 
-// Change is the latest state of one object. Value is zero when Deleted.
-type Change[V any] struct {
-	Key     Key
-	Value   V
-	Deleted bool
-}
-
 // Source is the listing half of a typed or dynamic client.
 type Source[L runtime.Object] interface {
 	List(context.Context, metav1.ListOptions) (L, error)
@@ -56,7 +49,7 @@ type Feed[V any] struct {
 	mu      sync.Mutex
 	synced  bool
 	known   map[Key]string // resource versions, to find what a new list changed
-	pending map[Key]Change[V]
+	pending map[Key]V
 }
 
 // NewFeed makes a Feed that signals wake on each change. slim runs on the watch's
@@ -81,7 +74,7 @@ func NewFeed[T any, PT pointerToObject[T], L runtime.Object, V any](
 			return source.Watch(ctx, narrow(options))
 		},
 	}
-	feed := &Feed[V]{wake: wake, known: map[Key]string{}, pending: map[Key]Change[V]{}}
+	feed := &Feed[V]{wake: wake, known: map[Key]string{}, pending: map[Key]V{}}
 	feed.reflector = cache.NewReflectorWithOptions(listWatch, PT(new(T)), store[PT, V]{feed, slim}, cache.ReflectorOptions{
 		Name: fmt.Sprintf("%T", PT(nil)),
 		// The default backs off to a minute, long after the API server is back.
@@ -100,15 +93,15 @@ func (f *Feed[V]) Synced() bool {
 	return f.synced
 }
 
-// Drain returns the changes since the last call.
-func (f *Feed[V]) Drain() map[Key]Change[V] {
+// Drain returns what has changed since the last call. An object that has gone has the zero value.
+func (f *Feed[V]) Drain() map[Key]V {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if len(f.pending) == 0 {
 		return nil
 	}
 	changes := f.pending
-	f.pending = map[Key]Change[V]{}
+	f.pending = map[Key]V{}
 	return changes
 }
 
@@ -118,10 +111,10 @@ func (f *Feed[V]) record(object *slimmed[V]) bool {
 	switch {
 	case object.present && (!known || version != object.version):
 		f.known[object.key] = object.version
-		f.pending[object.key] = Change[V]{Key: object.key, Value: object.value}
+		f.pending[object.key] = object.value
 	case !object.present && known:
 		delete(f.known, object.key)
-		f.pending[object.key] = Change[V]{Key: object.key, Deleted: true}
+		f.pending[object.key] = *new(V)
 	default:
 		return false
 	}

@@ -14,7 +14,7 @@ func object(name, version, value string) *corev1.ConfigMap {
 }
 
 func TestFeedReportsOnlyNews(t *testing.T) {
-	feed := &Feed[string]{wake: NewWake(), known: map[Key]string{}, pending: map[Key]Change[string]{}}
+	feed := &Feed[string]{wake: NewWake(), known: map[Key]string{}, pending: map[Key]string{}}
 	s := store[*corev1.ConfigMap, string]{feed, func(c *corev1.ConfigMap) (string, bool) { return c.Data["v"], c.Data["v"] != "" }}
 	streamed, _ := s.Transformer()(object("b", "2", "two"))
 
@@ -36,8 +36,8 @@ func TestFeedReportsOnlyNews(t *testing.T) {
 			t.Fatal(err)
 		}
 		got := map[string]string{}
-		for key, change := range feed.Drain() {
-			if got[key.Name] = change.Value; change.Deleted {
+		for key, value := range feed.Drain() {
+			if got[key.Name] = value; value == "" {
 				got[key.Name] = "deleted"
 			}
 		}

@@ -166,7 +166,7 @@ func (r Reader) addNodes(ctx context.Context, o *Overview, home string) {
 	for _, s := range speakers.Items {
 		if s.Namespace == cmp.Or(home, s.Namespace) {
 			o.Nodes = append(o.Nodes, Node{
-				Name: s.Name, Stale: err == nil && !live[kube.SpeakerLeasePrefix+s.Name], Version: s.Status.Version,
+				Name: s.Name, Stale: err == nil && !live[v1beta1.SpeakerLeasePrefix+s.Name], Version: s.Status.Version,
 				Layer2Addresses: s.Status.Layer2Addresses, Sessions: s.Status.Sessions, Faults: s.Status.Faults,
 			})
 		}

@@ -71,8 +71,8 @@ func (p *addressProbe) run(ctx context.Context) {
 	var object *v1beta1.AddressProbe
 	var addresses []netip.Addr
 	for ctx.Err() == nil {
-		for _, change := range p.feed.Drain() {
-			if object, addresses = change.Value, nil; object != nil {
+		for _, object = range p.feed.Drain() {
+			if addresses = nil; object != nil {
 				addresses = balancer.ParseAddrs(object.Spec.Addresses)
 			}
 		}

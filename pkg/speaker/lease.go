@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/lb-controller/lb-controller/api/v1beta1"
 	"github.com/lb-controller/lb-controller/internal/cluster"
 	"github.com/lb-controller/lb-controller/internal/kube"
 )
@@ -87,7 +88,7 @@ func (l *lease) renew(ctx context.Context, duration time.Duration) error {
 			HolderIdentity: &node.Name, LeaseDurationSeconds: ptr.To(int32(duration.Seconds())), RenewTime: ptr.To(metav1.NowMicro()),
 		}
 	}
-	fresh := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: kube.SpeakerLeasePrefix + node.Name}}
+	fresh := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: v1beta1.SpeakerLeasePrefix + node.Name}}
 	edit(fresh)
 	var err error
 	l.stored, err = upsert(ctx, l.client.CoordinationV1().Leases(l.client.Namespace), l.stored, fresh, edit)

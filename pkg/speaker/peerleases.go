@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/utils/ptr"
 
+	"github.com/lb-controller/lb-controller/api/v1beta1"
 	"github.com/lb-controller/lb-controller/internal/kube"
 	"github.com/lb-controller/lb-controller/internal/speaker/gossip"
 	"github.com/lb-controller/lb-controller/pkg/speaker/internal/liveness"
@@ -59,7 +60,7 @@ func watchLeases(ctx context.Context, client *kube.Client, monitor *liveness.Mon
 func (l *peerLease) read(ctx context.Context, client *kube.Client, node string) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	lease, err := client.CoordinationV1().Leases(client.Namespace).Get(ctx, kube.SpeakerLeasePrefix+node, metav1.GetOptions{})
+	lease, err := client.CoordinationV1().Leases(client.Namespace).Get(ctx, v1beta1.SpeakerLeasePrefix+node, metav1.GetOptions{})
 	switch l.readAt = time.Now(); {
 	case apierrors.IsNotFound(err):
 		l.renewing, l.version = false, "none"

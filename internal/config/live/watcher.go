@@ -21,8 +21,6 @@ import (
 	"github.com/lb-controller/lb-controller/internal/kube"
 )
 
-var resources = []string{"ipaddresspools", "l2advertisements", "bgpadvertisements", "bgppeers", "bfdprofiles", "communities"}
-
 // Watcher follows the objects and the Secrets.
 type Watcher struct {
 	client        *kube.Client
@@ -58,7 +56,7 @@ func (m *mirror) forbidden() bool {
 // the client's namespace, and MetalLB's from metallbNamespace unless that is empty.
 func NewWatcher(client *kube.Client, metallbNamespace string, wake kube.Wake, log *slog.Logger) *Watcher {
 	w := &Watcher{client: client, wake: wake, log: log, changed: kube.NewWake(), secrets: map[kube.Key]*mirror{}}
-	for _, resource := range resources {
+	for _, resource := range slices.Sorted(maps.Values(config.Resources)) {
 		w.ours = append(w.ours, &mirror{source: client.Dynamic.Resource(v1beta1.GroupVersion.WithResource(resource)).Namespace(client.Namespace)})
 		theirs := schema.GroupResource{Group: config.MetalLBGroup, Resource: resource}
 		switch {
@@ -115,8 +113,8 @@ func (w *Watcher) read(ctx context.Context, filter kube.Filter, mirrors ...*mirr
 			w.running.Go(func() { m.feed.Run(ctx) })
 		}
 		synced = synced && (m.feed.Synced() || m.forbidden())
-		for key, change := range m.feed.Drain() {
-			if m.objects[key.Name] = change.Value; change.Deleted {
+		for key, object := range m.feed.Drain() {
+			if m.objects[key.Name] = object; object == nil {
 				delete(m.objects, key.Name)
 			}
 		}

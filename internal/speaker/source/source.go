@@ -110,8 +110,8 @@ func (s *Source) Drain() (decide.Events, bool) {
 		return decide.Events{}, false
 	}
 	events := decide.Events{
-		Config: s.config, ClusterCIDRs: s.clusterCIDRs.Prefixes(), Nodes: values(s.nodes), Speakers: values(s.speakers),
-		Pods: values(s.pods), LoadBalancers: values(s.balancers), Slices: values(s.slices),
+		Config: s.config, ClusterCIDRs: s.clusterCIDRs.Prefixes(), Nodes: s.nodes.Drain(), Speakers: s.speakers.Drain(),
+		Pods: s.pods.Drain(), LoadBalancers: s.balancers.Drain(), Slices: s.slices.Drain(),
 	}
 	if pins := s.pins.Swap(nil); pins != nil {
 		events.Pins = *pins
@@ -132,7 +132,7 @@ func (s *Source) missing() string {
 }
 
 func (s *Source) readSecrets() {
-	for _, secret := range values(s.stored) {
+	for _, secret := range s.stored.Drain() {
 		if secret == nil {
 			continue
 		}
@@ -142,7 +142,7 @@ func (s *Source) readSecrets() {
 			s.config = next
 		}
 	}
-	for _, secret := range values(s.key) {
+	for _, secret := range s.key.Drain() {
 		if secret == nil {
 			continue
 		}
@@ -152,15 +152,6 @@ func (s *Source) readSecrets() {
 			s.keyed = true
 		}
 	}
-}
-
-func values[V any](feed *kube.Feed[*V]) map[kube.Key]*V {
-	changes := feed.Drain()
-	all := make(map[kube.Key]*V, len(changes))
-	for key, change := range changes {
-		all[key] = change.Value
-	}
-	return all
 }
 
 // AskPins reads these LoadBalancers past the watch, for a later Drain's Pins. It gives up
