@@ -32,7 +32,7 @@ func readSpeakers(ctx context.Context, client *kube.Client, home string) (speake
 	}
 	all := speakers{}
 	for _, lease := range leases.Items {
-		all[strings.TrimPrefix(lease.Name, kube.SpeakerLeasePrefix)] = metav1.OwnerReference{
+		all[strings.TrimPrefix(lease.Name, v1beta1.SpeakerLeasePrefix)] = metav1.OwnerReference{
 			APIVersion: "coordination.k8s.io/v1", Kind: "Lease", Name: lease.Name, UID: lease.UID,
 		}
 	}

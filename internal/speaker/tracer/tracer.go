@@ -70,15 +70,15 @@ func (t *Tracer) Run(ctx context.Context) {
 			}
 		case <-wake:
 		}
-		for key, change := range feed.Drain() {
+		for key, trace := range feed.Drain() {
 			if old, ok := open[key]; ok {
-				if !change.Deleted && change.Value.UID == old.uid {
+				if trace != nil && trace.UID == old.uid {
 					continue
 				}
 				old.stop()
 				delete(open, key)
 			}
-			if trace := change.Value; !change.Deleted {
+			if trace != nil {
 				ctx, stop := context.WithTimeout(ctx, lifetime)
 				open[key], guarded = answering{trace.UID, stop}, guarded || trace.Spec.Probe != nil
 				running.Go(func() { t.serve(ctx, trace) })
