@@ -15,8 +15,6 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/kubernetes/scheme"
-	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/record"
 
 	"github.com/lb-controller/lb-controller/api/v1beta1"
@@ -50,10 +48,8 @@ type sender struct {
 }
 
 func newSender(ctx context.Context, options Options, metrics *metrics, fence func() error, workers *sync.WaitGroup) *sender {
-	broadcaster := record.NewBroadcaster(record.WithContext(ctx))
-	broadcaster.StartRecordingToSink(&typedcorev1.EventSinkImpl{Interface: options.Client.CoreV1().Events("")})
 	return &sender{
-		options, metrics, fence, workers, broadcaster.NewRecorder(scheme.Scheme, corev1.EventSource{Component: fieldManager}),
+		options, metrics, fence, workers, options.Client.Recorder(ctx, fieldManager),
 		make(chan func(*core.Core), 256), make(chan struct{}, maxCloudCalls), map[*agenda.Call]context.CancelFunc{},
 	}
 }
@@ -128,7 +124,7 @@ func (s *sender) write(ctx context.Context, w *agenda.Write) (runtime.Object, er
 	case *corev1.Secret:
 		return request(ctx, client.CoreV1().Secrets(client.Namespace), w, object)
 	case *coordinationv1.Lease:
-		return request(ctx, client.CoordinationV1().Leases(client.Namespace), w, object)
+		return request(ctx, client.Leases(client.Namespace), w, object)
 	case *corev1.Event:
 		if existing, err := client.CoreV1().Events(object.Namespace).Get(ctx, object.Name, metav1.GetOptions{}); err == nil {
 			return existing, nil

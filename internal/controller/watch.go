@@ -32,7 +32,7 @@ func watch(ctx context.Context, options Options, wake kube.Wake, workers *sync.W
 	secrets := follow(pending, "secrets", client.SecretFeed(config.StoredSecret, wake))
 	namespaces := follow(pending, "namespaces", kube.NewFeed(client.CoreV1().Namespaces(), all, whole[*corev1.Namespace], wake))
 	nodes := follow(pending, "nodes", kube.NewFeed(client.CoreV1().Nodes(), all, cluster.SlimNode, wake))
-	endpoints := follow(pending, "endpointslices", kube.NewFeed(client.DiscoveryV1().EndpointSlices(""), kube.Filter{Labels: cluster.SliceSelector}, cluster.SlimSlice, wake))
+	endpoints := follow(pending, "endpointslices", kube.NewFeed(client.EndpointSlices(""), kube.Filter{Labels: cluster.SliceSelector}, cluster.SlimSlice, wake))
 	services := follow(pending, "services", kube.NewFeed(client.CoreV1().Services(""), all, func(s *corev1.Service) (*source.WatchedService, bool) {
 		return source.SlimService(s, options.Class)
 	}, wake))
@@ -40,7 +40,7 @@ func watch(ctx context.Context, options Options, wake kube.Wake, workers *sync.W
 	speakers := follow(pending, "speakers", kube.NewFeed(client.Speakers, all, whole[*v1beta1.Speaker], wake))
 	probes := follow(pending, "addressprobes", kube.NewFeed(client.AddressProbes, all, whole[*v1beta1.AddressProbe], wake))
 	leases := follow(pending, "leases",
-		kube.NewFeed(client.CoordinationV1().Leases(client.Namespace), kube.Filter{Labels: kube.SpeakerLeaseLabel}, whole[*coordinationv1.Lease], wake))
+		kube.NewFeed(client.Leases(client.Namespace), kube.Filter{Labels: kube.SpeakerLeaseLabel}, whole[*coordinationv1.Lease], wake))
 	statuses := map[string]func() map[kube.Key]*unstructured.Unstructured{}
 	for kind, resource := range config.Resources {
 		objects := client.Dynamic.Resource(v1beta1.GroupVersion.WithResource(resource)).Namespace(client.Namespace)

@@ -25,7 +25,7 @@ var (
 // CheckRivals fails if we are about to take on Services that another controller serves.
 // The empty class stands for the Services that have none.
 func (h Hook) CheckRivals(ctx context.Context, class string) error {
-	ours, err := h.Client.AppsV1().Deployments(h.Client.Namespace).Get(ctx, controllerName, metav1.GetOptions{})
+	ours, err := h.Client.Deployments(h.Client.Namespace).Get(ctx, controllerName, metav1.GetOptions{})
 	switch {
 	case err == nil && cmp.Or(ours.Annotations["lb-controller.dev/class"], flagValue(ours, "--class")) == class:
 		return nil // Nothing new is taken on, and an upgrade must not be held up.
@@ -33,7 +33,7 @@ func (h Hook) CheckRivals(ctx context.Context, class string) error {
 		return err
 	}
 
-	deployments, err := h.Client.AppsV1().Deployments(metav1.NamespaceAll).List(ctx, metav1.ListOptions{})
+	deployments, err := h.Client.Deployments(metav1.NamespaceAll).List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return err
 	}

@@ -44,7 +44,7 @@ type nodeCleaning struct {
 
 // step returns nil once there is nothing left to wait for.
 func (c nodeCleaning) step(ctx context.Context) error {
-	speakers, err := c.Client.AppsV1().DaemonSets(c.Client.Namespace).Get(ctx, speakerName, metav1.GetOptions{})
+	speakers, err := c.Client.DaemonSets(c.Client.Namespace).Get(ctx, speakerName, metav1.GetOptions{})
 	switch {
 	case err == nil && speakers.DeletionTimestamp == nil:
 		// As after "helm template | kubectl apply", which makes hooks along with the rest.

@@ -8,13 +8,17 @@ import (
 	"net/netip"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/gentype"
-	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/client-go/util/connrotation"
@@ -36,7 +40,6 @@ const (
 
 // Client reaches Kubernetes' own objects anywhere, and ours in one namespace.
 type Client struct {
-	kubernetes.Interface
 	Dynamic   dynamic.Interface
 	Namespace string
 	// Server is the API server's address, unless it was given by name.
@@ -47,7 +50,15 @@ type Client struct {
 	Pools         *gentype.ClientWithList[*v1beta1.IPAddressPool, *v1beta1.IPAddressPoolList]
 	Peers         *gentype.ClientWithList[*v1beta1.BGPPeer, *v1beta1.BGPPeerList]
 
-	dialer *connrotation.Dialer
+	core, coordination, discovery, apps rest.Interface
+	dialer                              *connrotation.Dialer
+}
+
+var scheme = runtime.NewScheme()
+
+func init() {
+	kinds := runtime.NewSchemeBuilder(v1beta1.AddToScheme, corev1.AddToScheme, coordinationv1.AddToScheme, discoveryv1.AddToScheme, appsv1.AddToScheme)
+	utilruntime.Must(kinds.AddToScheme(scheme))
 }
 
 // LoadConfig finds the API server: by the given file, KUBECONFIG, ~/.kube/config, or the Pod's own account.
@@ -76,30 +87,30 @@ func NewClient(config *rest.Config, component, namespace string) (*Client, error
 		return nil, err
 	}
 	client := &Client{Namespace: namespace, dialer: dialer}
-	if client.Interface, err = kubernetes.NewForConfigAndClient(config, transport); err != nil {
-		return nil, err
-	}
 	if client.Dynamic, err = dynamic.NewForConfigAndClient(config, transport); err != nil {
 		return nil, err
 	}
-
-	scheme := runtime.NewScheme()
-	if err := v1beta1.AddToScheme(scheme); err != nil {
-		return nil, err
+	var ours rest.Interface
+	for group, api := range map[schema.GroupVersion]*rest.Interface{
+		v1beta1.GroupVersion: &ours, corev1.SchemeGroupVersion: &client.core, coordinationv1.SchemeGroupVersion: &client.coordination,
+		discoveryv1.SchemeGroupVersion: &client.discovery, appsv1.SchemeGroupVersion: &client.apps,
+	} {
+		config := rest.CopyConfig(config)
+		config.GroupVersion, config.APIPath = &group, dynamic.LegacyAPIPathResolverFunc(group.WithKind(""))
+		config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
+		if group != v1beta1.GroupVersion {
+			config.ContentType, config.AcceptContentTypes = runtime.ContentTypeProtobuf, runtime.ContentTypeProtobuf+","+runtime.ContentTypeJSON
+		}
+		if *api, err = rest.RESTClientForConfigAndClient(config, transport); err != nil {
+			return nil, err
+		}
 	}
-	config.GroupVersion, config.APIPath = &v1beta1.GroupVersion, "/apis"
-	config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
-	ours, err := rest.RESTClientForConfigAndClient(config, transport)
-	if err != nil {
-		return nil, err
-	}
-	codec := runtime.NewParameterCodec(scheme)
-	client.LoadBalancers = typed[v1beta1.LoadBalancer, v1beta1.LoadBalancerList]("loadbalancers", ours, codec, namespace)
-	client.Speakers = typed[v1beta1.Speaker, v1beta1.SpeakerList]("speakers", ours, codec, namespace)
-	client.AddressProbes = typed[v1beta1.AddressProbe, v1beta1.AddressProbeList]("addressprobes", ours, codec, namespace)
+	client.LoadBalancers = typed[v1beta1.LoadBalancer, v1beta1.LoadBalancerList]("loadbalancers", ours, namespace)
+	client.Speakers = typed[v1beta1.Speaker, v1beta1.SpeakerList]("speakers", ours, namespace)
+	client.AddressProbes = typed[v1beta1.AddressProbe, v1beta1.AddressProbeList]("addressprobes", ours, namespace)
 	client.Server, _ = netip.ParseAddr(ours.Get().URL().Hostname())
-	client.Pools = typed[v1beta1.IPAddressPool, v1beta1.IPAddressPoolList]("ipaddresspools", ours, codec, namespace)
-	client.Peers = typed[v1beta1.BGPPeer, v1beta1.BGPPeerList]("bgppeers", ours, codec, namespace)
+	client.Pools = typed[v1beta1.IPAddressPool, v1beta1.IPAddressPoolList]("ipaddresspools", ours, namespace)
+	client.Peers = typed[v1beta1.BGPPeer, v1beta1.BGPPeerList]("bgppeers", ours, namespace)
 	return client, nil
 }
 
@@ -144,8 +155,8 @@ type pointerToList[L any] interface {
 }
 
 func typed[T, L any, PT pointerToObject[T], PL pointerToList[L]](
-	resource string, client rest.Interface, codec runtime.ParameterCodec, namespace string,
+	resource string, client rest.Interface, namespace string,
 ) *gentype.ClientWithList[PT, PL] {
-	return gentype.NewClientWithList(resource, client, codec, namespace,
+	return gentype.NewClientWithList(resource, client, runtime.NewParameterCodec(scheme), namespace,
 		func() PT { return new(T) }, func() PL { return new(L) })
 }

@@ -4,8 +4,6 @@ import (
 	"crypto/sha256"
 	"fmt"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/gentype"
 
@@ -17,9 +15,7 @@ type Traces = *gentype.ClientWithList[*v1beta1.Trace, *v1beta1.TraceList]
 
 // Traces takes the namespace, since a command learns it only from what it reads.
 func (c *Client) Traces(namespace string) Traces {
-	scheme := runtime.NewScheme()
-	metav1.AddToGroupVersion(scheme, v1beta1.GroupVersion)
-	return typed[v1beta1.Trace, v1beta1.TraceList]("traces", c.LoadBalancers.GetClient(), runtime.NewParameterCodec(scheme), namespace)
+	return typed[v1beta1.Trace, v1beta1.TraceList]("traces", c.LoadBalancers.GetClient(), namespace)
 }
 
 // TraceNodeLabel is the value of v1beta1.LabelTraceNode for a node.

@@ -154,7 +154,7 @@ func (r Reader) addNodes(ctx context.Context, o *Overview, home string) {
 		o.Notes = append(o.Notes, unread("Nodes are not shown", "Speakers", err))
 		return
 	}
-	leases, err := r.Client.CoordinationV1().Leases(home).List(ctx, metav1.ListOptions{LabelSelector: kube.SpeakerLeaseLabel})
+	leases, err := r.Client.Leases(home).List(ctx, metav1.ListOptions{LabelSelector: kube.SpeakerLeaseLabel})
 	live := map[string]bool{}
 	if err != nil {
 		o.Notes = append(o.Notes, unread("Speakers that have stopped are not marked", "Leases", err))

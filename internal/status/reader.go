@@ -76,7 +76,7 @@ func (r Reader) Service(ctx context.Context, key kube.Key) (Service, error) {
 		notes = append(notes, "The address and ports shown are those of the last good plan, which stays in force.")
 	}
 	selector := metav1.ListOptions{LabelSelector: discoveryv1.LabelServiceName + "=" + key.Name}
-	if endpoints, err := r.Client.DiscoveryV1().EndpointSlices(key.Namespace).List(ctx, selector); err != nil {
+	if endpoints, err := r.Client.EndpointSlices(key.Namespace).List(ctx, selector); err != nil {
 		notes = append(notes, unread("Pods are not shown", "EndpointSlices", err))
 	} else if s.Pods = podsOf(svc, endpoints.Items); len(s.Pods) == 0 {
 		notes = append(notes, "No pod backs the Service.")
@@ -90,7 +90,7 @@ func (r Reader) Service(ctx context.Context, key kube.Key) (Service, error) {
 
 // controller finds the controller's namespace by its Lease, and says so if none runs.
 func (r Reader) controller(ctx context.Context) (namespace, problem string, err error) {
-	leases, err := r.Client.CoordinationV1().Leases(r.Client.Namespace).List(ctx, named(kube.LeaderLease))
+	leases, err := r.Client.Leases(r.Client.Namespace).List(ctx, named(kube.LeaderLease))
 	if err != nil {
 		return r.Client.Namespace, "", err
 	}

@@ -26,7 +26,7 @@ const (
 type speakers map[string]metav1.OwnerReference
 
 func readSpeakers(ctx context.Context, client *kube.Client, home string) (speakers, error) {
-	leases, err := client.CoordinationV1().Leases(home).List(ctx, metav1.ListOptions{LabelSelector: kube.SpeakerLeaseLabel})
+	leases, err := client.Leases(home).List(ctx, metav1.ListOptions{LabelSelector: kube.SpeakerLeaseLabel})
 	if err != nil {
 		return nil, fmt.Errorf("finding the speakers: %w", err)
 	}

@@ -38,7 +38,7 @@ func ReadSubject(ctx context.Context, client *kube.Client, name string) (*Subjec
 	}
 	s := &Subject{Stored: balancer.Read(&plans.Items[0]), Home: plans.Items[0].Namespace}
 	key := s.Service.Key
-	list, err := client.DiscoveryV1().EndpointSlices(key.Namespace).List(ctx, metav1.ListOptions{LabelSelector: discoveryv1.LabelServiceName + "=" + key.Name})
+	list, err := client.EndpointSlices(key.Namespace).List(ctx, metav1.ListOptions{LabelSelector: discoveryv1.LabelServiceName + "=" + key.Name})
 	if err != nil {
 		return nil, fmt.Errorf("reading the Service's endpoints: %w", err)
 	}

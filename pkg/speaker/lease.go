@@ -91,6 +91,6 @@ func (l *lease) renew(ctx context.Context, duration time.Duration) error {
 	fresh := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: v1beta1.SpeakerLeasePrefix + node.Name}}
 	edit(fresh)
 	var err error
-	l.stored, err = upsert(ctx, l.client.CoordinationV1().Leases(l.client.Namespace), l.stored, fresh, edit)
+	l.stored, err = upsert(ctx, l.client.Leases(l.client.Namespace), l.stored, fresh, edit)
 	return err
 }

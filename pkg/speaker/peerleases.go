@@ -60,7 +60,7 @@ func watchLeases(ctx context.Context, client *kube.Client, monitor *liveness.Mon
 func (l *peerLease) read(ctx context.Context, client *kube.Client, node string) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	lease, err := client.CoordinationV1().Leases(client.Namespace).Get(ctx, v1beta1.SpeakerLeasePrefix+node, metav1.GetOptions{})
+	lease, err := client.Leases(client.Namespace).Get(ctx, v1beta1.SpeakerLeasePrefix+node, metav1.GetOptions{})
 	switch l.readAt = time.Now(); {
 	case apierrors.IsNotFound(err):
 		l.renewing, l.version = false, "none"

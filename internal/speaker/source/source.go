@@ -68,7 +68,7 @@ func New(c *kube.Client, options Options) *Source {
 		options: options, client: c, stored: c.SecretFeed(config.StoredSecret, wake), key: c.SecretFeed(kube.GossipSecret, wake),
 		clusterCIDRs: cidrs.NewWatcher(c, options.ClusterCIDRs, wake, options.Log),
 		balancers:    kube.NewFeed(c.LoadBalancers, kube.Filter{}, SlimLoadBalancer, wake),
-		slices:       kube.NewFeed(c.DiscoveryV1().EndpointSlices(""), kube.Filter{Labels: cluster.SliceSelector}, cluster.SlimSlice, wake),
+		slices:       kube.NewFeed(c.EndpointSlices(""), kube.Filter{Labels: cluster.SliceSelector}, cluster.SlimSlice, wake),
 		speakers:     kube.NewFeed(c.Speakers, kube.Filter{}, cluster.SlimSpeaker, wake),
 		pods:         kube.NewFeed(c.CoreV1().Pods(""), kube.Filter{Fields: "spec.nodeName=" + options.Node}, SlimPod, wake),
 	}
