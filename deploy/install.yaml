@@ -2700,6 +2700,12 @@ spec:
                       description: HardwareAddress is its MAC address, which a stand-in
                         gives out while this speaker restarts.
                       type: string
+                    lostGateways:
+                      description: LostGateways are the gateways there, of pools and
+                        of default routes, that do not answer this node.
+                      items:
+                        type: string
+                      type: array
                     name:
                       description: Name is the interface's name.
                       type: string

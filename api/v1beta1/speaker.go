@@ -90,6 +90,9 @@ type Interface struct {
 	// Subnets are the CIDRs that it is on.
 	// +optional
 	Subnets []string `json:"subnets,omitempty"`
+	// LostGateways are the gateways there, of pools and of default routes, that do not answer this node.
+	// +optional
+	LostGateways []string `json:"lostGateways,omitempty"`
 }
 
 // SessionEstablished is the state of a BGP session that is up.

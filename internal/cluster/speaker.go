@@ -23,6 +23,7 @@ type Speaker struct {
 	Gossip                      netip.AddrPort
 	IgnoresExcludeLabel, Failed bool
 	Links                       []Link
+	LostGateways                []Gateway
 	Sessions                    []v1beta1.Session
 	Answers                     v1beta1.AnswerReport
 }
@@ -31,17 +32,23 @@ type Speaker struct {
 func SlimSpeaker(speaker *v1beta1.Speaker) (*Speaker, bool) {
 	report := &speaker.Status
 	gossip, _ := netip.ParseAddrPort(report.GossipAddress)
-	return &Speaker{gossip, report.IgnoresExcludeLabel, HasFailed(report), LinksOf(report.Interfaces), report.Sessions, report.Answers}, true
+	return &Speaker{gossip, report.IgnoresExcludeLabel, HasFailed(report), LinksOf(report.Interfaces), lostGateways(report.Interfaces), report.Sessions, report.Answers}, true
 }
 
-// Status gives a report with the Speaker's address, label setting and links.
+// Status gives a report with the Speaker's address, label setting, links and gateways.
 func (s *Speaker) Status() v1beta1.SpeakerStatus {
 	status := v1beta1.SpeakerStatus{IgnoresExcludeLabel: s.IgnoresExcludeLabel}
 	if s.Gossip.IsValid() {
 		status.GossipAddress = s.Gossip.String()
 	}
 	for _, link := range s.Links {
-		status.Interfaces = append(status.Interfaces, v1beta1.Interface{Name: link.Name, HardwareAddress: link.MAC.String(), Subnets: printable.Strings(link.Subnets)})
+		reported := v1beta1.Interface{Name: link.Name, HardwareAddress: link.MAC.String(), Subnets: printable.Strings(link.Subnets)}
+		for _, gateway := range s.LostGateways {
+			if gateway.Link == link.Name {
+				reported.LostGateways = append(reported.LostGateways, gateway.IP.String())
+			}
+		}
+		status.Interfaces = append(status.Interfaces, reported)
 	}
 	return status
 }
@@ -49,7 +56,7 @@ func (s *Speaker) Status() v1beta1.SpeakerStatus {
 // Equal reports whether elections make the same of another, which may be nil.
 func (s *Speaker) Equal(other *Speaker) bool {
 	return other != nil && s.Gossip == other.Gossip && s.Failed == other.Failed &&
-		s.IgnoresExcludeLabel == other.IgnoresExcludeLabel && slices.EqualFunc(s.Links, other.Links, Link.Equal)
+		s.IgnoresExcludeLabel == other.IgnoresExcludeLabel && slices.EqualFunc(s.Links, other.Links, Link.Equal) && slices.Equal(s.LostGateways, other.LostGateways)
 }
 
 // MAC is an Ethernet address.

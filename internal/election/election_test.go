@@ -91,9 +91,9 @@ func (w *world) prefer(node string, weight int) {
 // on has a slice of each family, IPv4 first.
 func on(nodes ...string) cluster.Slices {
 	all := cluster.Slices{{}, {}}
-	for _, node := range nodes {
+	for ordinal, node := range nodes {
 		for i, ip := range []netip.Addr{netip.IPv4Unspecified(), netip.IPv6Unspecified()} {
-			all[i].Endpoints = append(all[i].Endpoints, cluster.Endpoint{IP: ip, Node: node, Ready: true})
+			all[i].Endpoints = append(all[i].Endpoints, cluster.Endpoint{IP: ip, Node: node, Pod: fmt.Sprint("pod-", ordinal), Ready: true})
 		}
 	}
 	return all
@@ -109,6 +109,7 @@ func named(node string) config.Selectors {
 
 func TestElections(t *testing.T) {
 	all, onLAN := []string{first, second, third}, []netip.Prefix{netip.MustParsePrefix("192.0.2.0/24")}
+	router := cluster.Gateway{Link: "eth0", IP: netip.MustParseAddr("192.0.2.1")}
 	for _, test := range []struct {
 		name   string
 		bgp    bool
@@ -179,6 +180,30 @@ func TestElections(t *testing.T) {
 		{name: "a sharer's pods do not move the pin", ranked: []string{third, first, second}, set: func(w *world) {
 			w.ranged(third, third, first)
 			w.share(sharer{Ranged: true, Endpoints: on(first)})
+		}},
+
+		{name: "egress needs no pod", ranked: all, set: func(w *world) {
+			w.services[0].Egress, w.services[0].ExternalLocal, w.services[0].Slices = true, true, nil
+		}},
+		{name: "but Local holds once one serves", set: func(w *world) { w.services[0].Egress, w.services[0].ExternalLocal = true, true },
+			ranked: []string{third}, out: map[string]Why{first: NoLocalEndpoint, second: NoLocalEndpoint}},
+		{name: "a pod's own address goes to that pod, with no pin", ranked: []string{second, first, third}, set: func(w *world) {
+			w.ranged(first, first, second)
+			w.services[0].AddressPerPod, w.services[0].Addresses[0].Ordinal = true, 1
+		}},
+		{name: "and needs that pod", reason: NoEndpoints, set: func(w *world) { w.services[0].AddressPerPod, w.services[0].Addresses[0].Ordinal = true, 1 }},
+		{name: "a pool's gateway comes before the pod and the pin", ranked: []string{second, first, third}, set: func(w *world) {
+			w.ranged(first, first)
+			w.services[0].Addresses[0].Gateway = router.IP
+			w.node(first).Interfaces[0].Subnets, w.node(second).Interfaces[0].Subnets = onLAN, onLAN
+			w.node(first).LostGateways = []cluster.Gateway{router}
+		}},
+		{name: "so does that of the subnet's link, in the address's family", ranked: []string{second, third, first}, set: func(w *world) {
+			for i := range w.nodes {
+				w.nodes[i].Interfaces[0].Subnets = onLAN
+			}
+			w.node(first).LostGateways = []cluster.Gateway{router}
+			w.node(second).LostGateways = []cluster.Gateway{{Link: "eth0", IP: netip.MustParseAddr("fe80::1")}, {Link: "eth1", IP: router.IP}}
 		}},
 
 		{name: "a failed node is out", set: func(w *world) { w.node(first).Failed = true }, ranked: []string{second, third}, out: map[string]Why{first: Failed}},

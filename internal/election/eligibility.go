@@ -67,7 +67,7 @@ type Exclusion struct {
 type Result struct {
 	// Reason is empty when some node is eligible.
 	Reason Reason
-	// Addresses are those that an advertisement covers and an endpoint serves.
+	// Addresses are those that an advertisement covers, and that have a serving endpoint or egress.
 	Addresses []netip.Addr
 	// Ranked lists the eligible nodes, the winner first.
 	Ranked []string
@@ -105,12 +105,14 @@ type protocol interface {
 	carries(advertisement int, ip netip.Addr) bool
 }
 
-// demand is one address of one Service that has endpoints for it, with the
+// demand is one address of one Service that has a use for it, with the
 // advertisements that cover the pair.
 type demand struct {
-	service        *Service
-	ip             netip.Addr
-	owner          string
+	service *Service
+	balancer.Address
+	owner string
+	// local is true if only a node with a serving pod will do.
+	local          bool
 	advertisements []int
 }
 
@@ -132,8 +134,9 @@ func (e Electorate) demands(services []Service, p protocol) ([]demand, Reason) {
 				continue
 			}
 			reason = NoEndpoints
-			if service.Slices.Serving(func(pod cluster.Endpoint) bool { return pod.IP.Is6() == address.IP.Is6() }) {
-				demands = append(demands, demand{service, address.IP, e.Owners[address.IP], covering})
+			// Pods with egress need the address before any is ready.
+			if served := service.Serving(address, nil); served || service.Egress {
+				demands = append(demands, demand{service, address, e.Owners[address.IP], served && service.ExternalLocal, covering})
 			}
 		}
 	}
@@ -142,7 +145,7 @@ func (e Electorate) demands(services []Service, p protocol) ([]demand, Reason) {
 	}
 	// Likewise a family that cannot be announced, unless that leaves nothing to explain.
 	isCarried := func(d demand) bool {
-		return d.owner != "" && p.native() || slices.ContainsFunc(d.advertisements, func(a int) bool { return p.carries(a, d.ip) })
+		return d.owner != "" && p.native() || slices.ContainsFunc(d.advertisements, func(a int) bool { return p.carries(a, d.IP) })
 	}
 	if slices.ContainsFunc(demands, isCarried) {
 		demands = slices.DeleteFunc(demands, func(d demand) bool { return !isCarried(d) })
@@ -161,8 +164,8 @@ func (e Electorate) elect(services []Service, p protocol) Result {
 		return result
 	}
 	for _, d := range demands {
-		if !slices.Contains(result.Addresses, d.ip) {
-			result.Addresses = append(result.Addresses, d.ip)
+		if !slices.Contains(result.Addresses, d.IP) {
+			result.Addresses = append(result.Addresses, d.IP)
 		}
 	}
 	candidates := make([]candidate, 0, len(e.Nodes))
@@ -205,7 +208,7 @@ func judge(node *Node, demands []demand, p protocol) (candidate, Why) {
 			if !p.scope(a).Nodes.Matches(node.Labels) {
 				continue
 			}
-			why, onSubnet := p.fit(a, node, d.ip)
+			why, onSubnet := p.fit(a, node, d.IP)
 			if best != eligible {
 				best = why
 			}
@@ -215,7 +218,7 @@ func judge(node *Node, demands []demand, p protocol) (candidate, Why) {
 				c.weight += p.weight(a, node)
 			}
 		}
-		if best != NotSelected && d.service.ExternalLocal && !d.servedOn(node.Name) {
+		if best != NotSelected && d.local && !d.service.Serving(d.Address, func(e cluster.Endpoint) bool { return e.Node == node.Name }) {
 			c.lacks = d.service.Name
 			return c, NoLocalEndpoint
 		}
@@ -225,13 +228,12 @@ func judge(node *Node, demands []demand, p protocol) (candidate, Why) {
 		if !near {
 			c.offSubnet++
 		}
+		if node.Stranded(d.Address) {
+			c.stranded++
+		}
 	}
 	if node.Failed {
 		return c, Failed
 	}
 	return c, eligible
-}
-
-func (d demand) servedOn(node string) bool {
-	return d.service.Slices.Serving(func(e cluster.Endpoint) bool { return e.Node == node && e.IP.Is6() == d.ip.Is6() })
 }

@@ -24,6 +24,21 @@ type Node struct {
 	Failed              bool
 	IgnoresExcludeLabel bool
 	Interfaces          []cluster.Link
+	LostGateways        []cluster.Gateway
+}
+
+// Stranded reports whether packets from an address cannot leave their subnet from this node: it has lost
+// their gateway, or has no link to the one that their pool names.
+func (n *Node) Stranded(address balancer.Address) bool {
+	named := address.Gateway
+	if named.IsGlobalUnicast() {
+		return slices.ContainsFunc(n.LostGateways, func(g cluster.Gateway) bool { return g.IP == named }) ||
+			!slices.ContainsFunc(n.Interfaces, func(link cluster.Link) bool { return link.SubnetOf(named).IsValid() })
+	}
+	return slices.ContainsFunc(n.LostGateways, func(g cluster.Gateway) bool {
+		return g.IP.Is6() == address.IP.Is6() &&
+			slices.ContainsFunc(n.Interfaces, func(link cluster.Link) bool { return link.Name == g.Link && link.SubnetOf(address.IP).IsValid() })
+	})
 }
 
 // Service is a Service whose addresses are to be announced. Those that share an address have one
@@ -31,6 +46,7 @@ type Node struct {
 type Service struct {
 	*balancer.Stored
 	// Addresses are those of the plan's that the election is for, the primary family first.
+	// With AddressPerPod, each pod's have an election of their own.
 	Addresses []balancer.Address
 	Slices    cluster.Slices
 }
@@ -46,10 +62,25 @@ func ServiceOf(stored *balancer.Stored, endpoints cluster.Slices) Service {
 	return service
 }
 
+// Serving reports whether a pod that an address leads to serves, and matches unless that is nil.
+func (s *Service) Serving(address balancer.Address, matches func(cluster.Endpoint) bool) bool {
+	return s.Slices.Serving(func(e cluster.Endpoint) bool {
+		return e.IP.Is6() == address.IP.Is6() && (matches == nil || matches(e)) && s.leadsTo(address, e)
+	})
+}
+
+func (s *Service) leadsTo(address balancer.Address, e cluster.Endpoint) bool {
+	if !s.AddressPerPod {
+		return true
+	}
+	ordinal, numbered := e.Ordinal()
+	return numbered && ordinal == address.Ordinal
+}
+
 // OneEntry reports whether traffic must enter at a single node, in BGP too: one of the
-// Services is ranged, and did not ask for ECMP.
+// Services is ranged or has an address for each pod, and did not ask for ECMP.
 func OneEntry(services []Service) bool {
-	return slices.ContainsFunc(services, func(s Service) bool { return s.Ranged && !s.ECMP })
+	return slices.ContainsFunc(services, func(s Service) bool { return (s.Ranged || s.AddressPerPod) && !s.ECMP })
 }
 
 // Electorate is what all elections go by.

@@ -80,7 +80,7 @@ func (e Electorate) applying(services []Service, p protocol, nodeLabels map[stri
 	demands, _ := e.demands(services, p)
 	for _, d := range demands {
 		for _, a := range d.advertisements {
-			if d.ip == ip && p.scope(a).Nodes.Matches(nodeLabels) {
+			if d.IP == ip && p.scope(a).Nodes.Matches(nodeLabels) {
 				found = append(found, a)
 			}
 		}

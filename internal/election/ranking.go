@@ -14,9 +14,9 @@ type candidate struct {
 	name string
 	// lacks names a Service that needs a pod on the node and has none, which puts the node out.
 	lacks string
-	// offSubnet counts the addresses whose subnet the node is not on.
-	offSubnet int
-	// serving and staying count the ranged Services that have a serving pod on the
+	// offSubnet counts the addresses whose subnet the node is not on, and stranded those whose gateway it lacks.
+	offSubnet, stranded int
+	// serving and staying count the Services, ranged or with an address for each pod, that have a serving pod on the
 	// node, and one that is not terminating.
 	serving, staying int
 	pinned           bool
@@ -36,10 +36,12 @@ func rank(services []Service, candidates []candidate) []string {
 		if key == "" && len(s.Addresses) > 0 {
 			key = s.Addresses[0].IP.String()
 		}
-		if s.Ranged {
+		if s.Ranged && !s.AddressPerPod {
 			pin = cmp.Or(pin, s.Status.Node)
+		}
+		if (s.Ranged || s.AddressPerPod) && len(s.Addresses) > 0 {
 			for i := range candidates {
-				candidates[i].countPods(s.Slices)
+				candidates[i].countPods(&s)
 			}
 		}
 	}
@@ -53,6 +55,7 @@ func inOrder(candidates []candidate) (names []string) {
 	slices.SortFunc(candidates, func(a, b candidate) int {
 		if order := cmp.Or(
 			cmp.Compare(a.offSubnet, b.offSubnet),
+			cmp.Compare(a.stranded, b.stranded),
 			trueFirst(a.serving > 0, b.serving > 0),
 			trueFirst(a.pinned, b.pinned),
 			cmp.Compare(b.staying, a.staying),
@@ -69,11 +72,12 @@ func inOrder(candidates []candidate) (names []string) {
 	return names
 }
 
-func (c *candidate) countPods(pods cluster.Slices) {
-	if pods.Serving(func(e cluster.Endpoint) bool { return e.Node == c.name }) {
+func (c *candidate) countPods(s *Service) {
+	here := func(e cluster.Endpoint) bool { return e.Node == c.name && s.leadsTo(s.Addresses[0], e) }
+	if s.Slices.Serving(here) {
 		c.serving++
 	}
-	if pods.Serving(func(e cluster.Endpoint) bool { return e.Node == c.name && !e.Terminating }) {
+	if s.Slices.Serving(func(e cluster.Endpoint) bool { return here(e) && !e.Terminating }) {
 		c.staying++
 	}
 }

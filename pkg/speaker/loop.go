@@ -33,6 +33,7 @@ type loop struct {
 	monitor  *liveness.Monitor
 	host     *host.Watcher
 	gateways gateways.Watcher
+	watched  decide.GatewayWatch
 
 	meter   *meter.Meter
 	answers answerReports
@@ -72,7 +73,7 @@ func (l *loop) run(ctx context.Context) {
 // turn reads, elects, forwards, announces and reports. It returns when the next is due, or zero.
 func (l *loop) turn(ctx context.Context) time.Time {
 	start := time.Now()
-	if _, routesRead := l.gateways.List(); !routesRead || !l.responder.Scanned() {
+	if l.gateways.Routes() == nil || !l.responder.Scanned() {
 		return time.Time{}
 	}
 	events, whole := l.source.Drain()
@@ -102,6 +103,7 @@ func (l *loop) setUp(setup *decide.Setup) {
 	if setup == nil {
 		return
 	}
+	l.watched = setup.Gateways
 	l.responder.Include(setup.Interfaces, setup.Addresses)
 	if l.monitor.SetMembers(setup.Gossip); setup.Recheck {
 		l.monitor.Recheck()
@@ -125,7 +127,9 @@ func (l *loop) observe() (local decide.Local) {
 		// Before anything is announced there: what this node won while cut off, it has not won.
 		l.monitor.Reconnected()
 	}
-	local.Gateways, _ = l.gateways.List()
+	routes := l.gateways.Routes()
+	local.Gateways = routes.Hops
+	local.LostGateways, local.ProbingGateways = l.responder.Gateways(l.watched, routes.Defaults)
 	local.View, local.Writing, local.WriteFailed = l.monitor.View(), l.writer.busy.Load(), l.writer.failed.Load()
 	l.metrics.countPeers(local.View)
 	return local

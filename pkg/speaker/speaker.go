@@ -109,7 +109,9 @@ func Run(ctx context.Context, options Options) error {
 	l.meter, l.answers, l.proxy = meter.New(l.dataplane, l.wake.Signal, options.Log), answerReports{}, proxycheck.New(client, l.wake.Signal, options.Log)
 	options.Registerer.MustRegister(l.meter)
 	traces := &tracer.Tracer{Client: client, Node: options.Node, Traffic: l.meter.Traffic, Probing: l.meter.ExpectProbe, Log: options.Log}
-	l.core = decide.New(decide.Options{ChecksProxy: true, Node: options.Node, IgnoreExcludeLabel: options.IgnoreExcludeLabel, Log: options.Log, Progress: l.guard.beat})
+	l.core = decide.New(decide.Options{
+		Node: options.Node, IgnoreExcludeLabel: options.IgnoreExcludeLabel, RestartHold: options.RestartHold, ChecksProxy: true, Log: options.Log, Progress: l.guard.beat,
+	})
 
 	running, ctx := errgroup.WithContext(ctx)
 	running.Go(func() error { return l.dataplane.Run(ctx) })

@@ -73,9 +73,9 @@ func (a *announcer) route(p *poll, address balancer.Address) {
 		a.dropRoute(address.IP)
 		return
 	}
-	claim := routes.Claim{Pool: address.Pool, PoolLabels: address.PoolLabels, Single: p.oneEntry, Rank: p.bgpRank}
+	claim := routes.Claim{Pool: address.Pool, PoolLabels: address.PoolLabels, Single: p.oneEntry, Rank: p.bgpRank, Stateless: true}
 	for _, s := range a.services.on[address.IP] {
-		claim.Services = append(claim.Services, s.Service.Labels)
+		claim.Services, claim.Stateless = append(claim.Services, s.Service.Labels), claim.Stateless && s.Direct()
 	}
 	a.waitingRoutes[address.IP] = claim
 }

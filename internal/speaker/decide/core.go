@@ -14,6 +14,8 @@ import (
 	"cmp"
 	"log/slog"
 	"maps"
+	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/lb-controller/lb-controller/internal/speaker/forwarding"
@@ -25,6 +27,8 @@ type Options struct {
 	IgnoreExcludeLabel bool
 	// ChecksProxy is true if the caller makes the Report's ProxyChecks. Without it no role waits for the cluster's proxy.
 	ChecksProxy bool
+	// RestartHold is how long routers keep a node's routes over a graceful restart.
+	RestartHold time.Duration
 	Log         *slog.Logger
 	// Progress, if set, is called often in a long turn, for a watchdog.
 	Progress func()
@@ -40,6 +44,8 @@ type Core struct {
 	services  *services
 	queue     queue
 	join      join
+	deaths    deaths
+	replies   replies
 	rules     *rules
 	announcer *announcer
 	roles     *roles
@@ -54,6 +60,7 @@ func New(options Options) *Core {
 	}
 	t := &turn{Options: options}
 	c := &Core{Forwarding: forwarding.New(options.Node), turn: t, members: newMembership(t), services: newServices(), queue: newQueue()}
+	c.replies.members = c.members
 	c.rules = newRules(t, c.services, c.Forwarding)
 	c.announcer = newAnnouncer(t, c.services, c.members)
 	c.roles = newRoles(t, c.services, c.members, c.announcer, c.rules)
@@ -97,6 +104,9 @@ func (c *Core) Read(events Events) *Setup {
 		c.services.unpin(c.Node, events.Pins)
 		c.join.asking = false
 	}
+	if named := slices.SortedFunc(maps.Keys(c.services.gateways), netip.Addr.Compare); !slices.Equal(named, c.members.gateways.named) {
+		c.members.gateways.named, c.members.stale = named, true
+	}
 	setup := c.members.read(events)
 	if own := c.members.own(); setup != nil && own != nil {
 		c.announcer.routes.Configure(c.members.Config, own.Labels, setup.Addresses)
@@ -107,7 +117,7 @@ func (c *Core) Read(events Events) *Setup {
 // Elect holds the elections that are due. What this node loses it gives up now, and what it wins waits for Announce.
 func (c *Core) Elect(now time.Time, local Local) (result Elected) {
 	c.now, c.next = now, time.Time{}
-	if c.members.setLinks(local.Links, local.Addresses) {
+	if c.members.gateways.own = local.LostGateways; c.members.setLinks(local.Links, local.Addresses) {
 		c.services.touchAll()
 	}
 	c.reporter.observe(now, local, c.members.view)
@@ -120,7 +130,7 @@ func (c *Core) Elect(now time.Time, local Local) (result Elected) {
 		result.Rejoin, result.Pinned = true, c.services.pinnedTo(c.Node)
 	}
 	c.followMembers()
-	if c.join.informed = c.join.joined || !c.join.asking && c.members.allProbed(); c.join.informed {
+	if c.join.informed = c.join.joined || !c.join.asking && !local.ProbingGateways && c.members.allProbed(); c.join.informed {
 		if c.rules.declareOutage() {
 			c.queue.everything(c.services, now)
 		}
@@ -182,7 +192,9 @@ func (c *Core) Announce() (result Announcements) {
 
 // Report ends a turn. A role is reported only once the Outcome shows that it is real.
 func (c *Core) Report(now time.Time, outcome Outcome) (result Report) {
-	c.now = now
+	if c.now = now; c.replies.observe(outcome) {
+		c.queue.everything(c.services, now)
+	}
 	if c.roles.observe(outcome); c.join.joined {
 		c.roles.review(c.queue.urgent)
 	}

@@ -2,24 +2,29 @@ package decide
 
 import (
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/lb-controller/lb-controller/api/v1beta1"
 	"github.com/lb-controller/lb-controller/internal/cluster"
 	"github.com/lb-controller/lb-controller/internal/config"
-	"github.com/lb-controller/lb-controller/internal/election"
 	"github.com/lb-controller/lb-controller/internal/speaker/forwarding"
 )
 
 // followMembers queues the elections that a change among the nodes calls for.
 func (c *Core) followMembers() {
-	lost, changed := c.members.recount()
-	if lost == 0 && !changed {
+	m := c.members
+	m.stale = m.gateways.settle(c.turn, m.speakers, !c.join.started) || m.stale
+	stale := m.stale
+	lost, changed := m.recount()
+	c.announcer.routes.SetDeaths(c.deaths.recent(c.turn, m, lost))
+	c.avoidGone(stale, len(lost) > 0)
+	if len(lost) == 0 && !changed {
 		return
 	}
-	c.announcer.routes.NodeIndex = c.members.index()
+	c.announcer.routes.NodeIndex = m.index()
 	c.queue.lose(c.services, lost)
-	if lost > 0 && len(c.services.pinnedTo(c.Node)) > 0 {
+	if len(lost) > 0 && len(c.services.pinnedTo(c.Node)) > 0 {
 		c.reporter.defend = true
 	}
 	if changed {
@@ -27,6 +32,19 @@ func (c *Core) followMembers() {
 	} else {
 		// Those elections change no winner here, and can wait until the addresses have moved.
 		c.queue.everything(c.services, c.now.Add(time.Second))
+	}
+}
+
+// avoidGone keeps new clients from the pods of dead nodes. That changes the rules of every Service with
+// a pod there, so in a large cluster it waits for the turn after the one that moves the addresses.
+func (c *Core) avoidGone(changed, failingOver bool) {
+	if changed {
+		c.deaths.findGone(c.members)
+	}
+	if failingOver && len(c.services.byName) > fewServices {
+		c.wakeAt(c.now)
+	} else {
+		c.Forwarding.SetLostNodes(c.deaths.gone)
 	}
 }
 
@@ -56,42 +74,44 @@ func (c *Core) elect(name string) {
 	c.Progress()
 	c.queue.done(name)
 	sharers := c.services.sharers(name)
-	if len(sharers) == 0 {
-		return
-	}
-	poll := c.members.poll(sharers)
-	for _, s := range sharers {
-		c.queue.done(s.Name)
-		c.services.touched[s.Name] = true
-		for _, address := range s.announced {
-			// Once for each address, however many share it.
-			if c.services.on[address.IP][0] != s {
-				continue
-			}
-			c.announcer.claim(poll, address.IP, s.layer2Winner)
-			c.announcer.route(poll, address)
-			if c.rules.outage.declared {
-				c.announcer.handOver(poll, address.IP, c.join.started)
+	entries := make([]map[netip.Addr]forwarding.Entry, len(sharers))
+	for index := 0; ; index++ {
+		voting := slices.DeleteFunc(slices.Clone(sharers), func(s *service) bool { return index >= len(s.sets) })
+		if len(voting) == 0 {
+			break
+		}
+		p := newPoll(c.members, voting, index)
+		for i, s := range sharers {
+			if index < len(s.sets) {
+				c.passOn(p, s, &s.sets[index])
+				p.record(s, &s.sets[index])
+				entries[i] = c.replies.addEntries(entries[i], p, s, &s.sets[index])
 			}
 		}
-		s.covering = s.covering && s.bgpRank != 0 && poll.bgpRank > 0
-		s.result, s.bgpReporter = poll.result, reporterOf(s, poll.bgp)
+	}
+	for i, s := range sharers {
+		c.queue.done(s.Name)
+		c.services.touched[s.Name] = true
 		c.rules.want(s, forwarding.Service{
-			Plan: s.Plan, Slices: s.slices, NodeAddresses: nodeAddresses(s, c.members.own()),
+			Plan: s.Plan, Slices: s.slices, NodeAddresses: nodeAddresses(s, c.members.own()), Entries: entries[i],
 			// A speaker that is still joining may not have won its election yet, and must not disturb a call.
-			Announcing: s.isEntry() || !c.join.joined && s.Status.Node == c.Node,
+			Announcing: slices.ContainsFunc(s.sets, func(set addressSet) bool { return set.isEntry() }) || !c.join.joined && s.Status.Node == c.Node,
 		})
 	}
 }
 
-// reporterOf finds the best-ranked node to which the status gives a BGP role.
-func reporterOf(s *service, bgp election.Result) string {
-	for _, node := range bgp.Ranked {
-		if len(s.recorded(node).BGP) > 0 {
-			return node
+// passOn gives a poll to the announcer, once for each address however many share it.
+func (c *Core) passOn(p *poll, s *service, set *addressSet) {
+	for _, address := range set.addresses {
+		if c.services.on[address.IP][0] != s {
+			continue
+		}
+		c.announcer.claim(p, address.IP, set.layer2Winner)
+		c.announcer.route(p, address)
+		if c.rules.outage.declared {
+			c.announcer.handOver(p, address.IP, c.join.started)
 		}
 	}
-	return ""
 }
 
 // nodeAddresses lists a node's addresses in a Service's pool of node addresses.

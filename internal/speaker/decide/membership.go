@@ -27,6 +27,7 @@ type membership struct {
 	links                        []cluster.Link
 	linkAddresses, nodeAddresses []netip.Addr
 	unplugged                    bool
+	gateways                     gateways
 
 	// stale is set when the rest must be worked out again, and reelect when any election may then differ.
 	stale, reelect bool
@@ -69,6 +70,9 @@ func (m *membership) failed(name string) bool {
 	return m.peers[name].Failed
 }
 
+// announces reports whether the cluster has any advertisement.
+func (m *membership) announces() bool { return len(m.Config.Layer2)+len(m.Config.BGP) > 0 }
+
 func (m *membership) allProbed() bool {
 	return !slices.ContainsFunc(slices.Collect(maps.Values(m.peers)), func(peer gossip.Peer) bool { return peer.State == gossip.Unknown })
 }
@@ -78,7 +82,7 @@ func (m *membership) index() int { return slices.Index(slices.Sorted(maps.Keys(m
 
 // self is what this node's Speaker object should say.
 func (m *membership) self(failed bool) *cluster.Speaker {
-	self := &cluster.Speaker{IgnoresExcludeLabel: m.IgnoreExcludeLabel, Links: m.links, Failed: failed}
+	self := &cluster.Speaker{IgnoresExcludeLabel: m.IgnoreExcludeLabel, Links: m.links, LostGateways: m.gateways.own, Failed: failed}
 	// A Node has no address until its cloud provider has seen it.
 	if addresses := slices.Concat(m.nodeAddresses, m.linkAddresses); len(addresses) > 0 {
 		self.Gossip = netip.AddrPortFrom(addresses[0], gossip.Port)
@@ -109,6 +113,7 @@ func (m *membership) read(events Events) *Setup {
 			m.unlisted[key.Name] = true
 		} else if delete(m.unlisted, key.Name); !speaker.Equal(m.speakers[key.Name]) {
 			m.speakers[key.Name], m.stale = speaker, true
+			m.gateways.note(key.Name, speaker.LostGateways)
 		}
 	}
 	for name := range m.unlisted {
@@ -130,6 +135,7 @@ func (m *membership) read(events Events) *Setup {
 			setup.Gossip[name] = speaker.Gossip
 		}
 	}
+	setup.Gateways = GatewayWatch{Named: m.gateways.named, Defaults: len(m.Config.Layer2) > 0, Period: gatewayPeriod(len(m.speakers))}
 	for _, advertisement := range m.Config.Layer2 {
 		setup.Interfaces = append(setup.Interfaces, advertisement.Interfaces...)
 	}
@@ -167,10 +173,10 @@ func (m *membership) setView(view *gossip.View) (misled bool) {
 	return misled
 }
 
-// recount brings the Electorate up to date. It returns how many nodes have dropped out, and whether anything else has changed.
-func (m *membership) recount() (lost int, changed bool) {
+// recount brings the Electorate up to date. It returns the nodes that have dropped out, and whether anything else has changed.
+func (m *membership) recount() (lost []string, changed bool) {
 	if !take(&m.stale) {
-		return 0, false
+		return nil, false
 	}
 	before, onlyControlPlanes := m.standings, cluster.OnlyControlPlanes(m.nodes, m.speakers)
 	m.Nodes, m.restarting, m.standings = nil, nil, map[string]standing{}
@@ -185,11 +191,11 @@ func (m *membership) recount() (lost int, changed bool) {
 		}
 		candidate := election.Node{
 			Name: name, Labels: node.Labels, NetworkUnavailable: node.NetworkUnavailable, Live: !node.Leaving && !m.failed(name),
-			IgnoresExcludeLabel: speaker.IgnoresExcludeLabel || onlyControlPlanes, Interfaces: speaker.Links,
+			IgnoresExcludeLabel: speaker.IgnoresExcludeLabel || onlyControlPlanes, Interfaces: speaker.Links, LostGateways: m.gateways.lost[name],
 		}
 		now := m.standingOf(&candidate, node)
 		if old, known := before[name]; known && now.bars > old.bars {
-			lost++
+			lost = append(lost, name)
 		} else if now != old {
 			changed = true
 		}
@@ -206,7 +212,7 @@ func (m *membership) recount() (lost int, changed bool) {
 	for _, i := range m.restarting {
 		m.standsInFor[m.Nodes[i].Name] = m.standIn(&m.Nodes[i]) == m.Node
 	}
-	return lost + len(before), take(&m.reelect) || changed
+	return slices.AppendSeq(lost, maps.Keys(before)), take(&m.reelect) || changed
 }
 
 func (m *membership) standingOf(candidate *election.Node, node *cluster.Node) (s standing) {
@@ -228,7 +234,7 @@ func (m *membership) standingOf(candidate *election.Node, node *cluster.Node) (s
 	for _, peer := range m.Config.Peers {
 		facts = append(facts, peer.Nodes.Matches(node.Labels))
 	}
-	s.facts = fmt.Sprint(facts, m.peers[node.Name].State, candidate.IgnoresExcludeLabel, candidate.Interfaces)
+	s.facts = fmt.Sprint(facts, m.peers[node.Name].State, candidate.IgnoresExcludeLabel, candidate.Interfaces, candidate.LostGateways)
 	return s
 }
 
@@ -252,32 +258,4 @@ func (m *membership) standIn(absent *election.Node) string {
 		}
 	}
 	return best
-}
-
-// poll is the two elections of some Services that share addresses.
-type poll struct {
-	services    []election.Service
-	layer2, bgp election.Result
-	result
-}
-
-func (m *membership) poll(sharers []*service) *poll {
-	p := &poll{}
-	for _, s := range sharers {
-		p.services = append(p.services, election.Service{Stored: &s.Stored, Addresses: s.announced, Slices: s.slices})
-	}
-	// A node that is restarting can program nothing, so in layer 2 it keeps what it has and wins no more.
-	for _, i := range m.restarting {
-		m.Nodes[i].Live = slices.ContainsFunc(sharers, func(s *service) bool { return len(s.recorded(m.Nodes[i].Name).Layer2) > 0 })
-	}
-	p.layer2 = m.Layer2(p.services...)
-	for _, i := range m.restarting {
-		m.Nodes[i].Live = true
-	}
-	p.bgp = m.BGP(p.services...)
-	p.result = result{
-		layer2Winner: p.layer2.Winner(), standsIn: m.standsInFor[p.layer2.Winner()], layer2Rank: slices.Index(p.layer2.Ranked, m.Node),
-		bgpRank: slices.Index(p.bgp.Ranked, m.Node), routed: len(p.bgp.Ranked) > 0, oneEntry: election.OneEntry(p.services),
-	}
-	return p
 }

@@ -42,17 +42,18 @@ func TestOneRunningNeighbourStandsIn(t *testing.T) {
 
 func TestALossHurriesOnlyWhatThisNodeMayWin(t *testing.T) {
 	balancers := &services{byName: map[string]*service{
-		"next":       {result: result{layer2Rank: 1, bgpRank: unranked}},
-		"third":      {result: result{layer2Rank: 2, bgpRank: unranked}},
-		"standby":    {result: result{layer2Rank: unranked, bgpRank: 1, oneEntry: true}},
-		"ecmp":       {result: result{layer2Rank: unranked, bgpRank: 1}},
-		"stand-in":   {result: result{layer2Rank: unranked, bgpRank: unranked, standsIn: true}},
-		"ineligible": {result: result{layer2Rank: unranked, bgpRank: unranked}},
+		"next":       {sets: []addressSet{{result: result{layer2Rank: 1, bgpRank: unranked}}}},
+		"third":      {sets: []addressSet{{result: result{layer2Rank: 2, bgpRank: unranked}}}},
+		"standby":    {sets: []addressSet{{result: result{layer2Rank: unranked, bgpRank: 1, oneEntry: true}}}},
+		"ecmp":       {sets: []addressSet{{result: result{layer2Rank: unranked, bgpRank: 1}}}},
+		"stand-in":   {sets: []addressSet{{result: result{layer2Rank: unranked, bgpRank: unranked, standsIn: true}}}},
+		"relayed":    {sets: []addressSet{{result: result{layer2Rank: unranked, bgpRank: unranked}, via: "lost"}}},
+		"ineligible": {sets: []addressSet{{result: result{layer2Rank: unranked, bgpRank: unranked}}}},
 	}}
 	q := newQueue()
 	// The second loss comes before the ranks have been brought up to date.
-	for _, want := range [][]string{{"next", "stand-in", "standby"}, {"next", "stand-in", "standby", "third"}} {
-		q.lose(balancers, 1)
+	for _, want := range [][]string{{"next", "relayed", "stand-in", "standby"}, {"next", "relayed", "stand-in", "standby", "third"}} {
+		q.lose(balancers, []string{"lost"})
 		q.everything(balancers, time.Time{})
 		if got := slices.Sorted(maps.Keys(q.urgent)); !slices.Equal(got, want) {
 			t.Errorf("%v are hurried, want %v", got, want)

@@ -1,6 +1,9 @@
 package decide
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // queue has the LoadBalancers whose elections are due, by name.
 type queue struct {
@@ -25,18 +28,21 @@ func (q *queue) everything(all *services, when time.Time) {
 
 // lose hurries the elections that this node may win now that others have dropped out.
 // A loss leaves the order of the rest as it was, so those are the ones where it ranked next.
-func (q *queue) lose(all *services, nodes int) {
-	if nodes == 0 {
+// It hurries those too whose replies went through one of them.
+func (q *queue) lose(all *services, nodes []string) {
+	if len(nodes) == 0 {
 		return
 	}
 	if len(q.later) == 0 {
 		q.losses = 0
 	}
-	q.losses += nodes
+	q.losses += len(nodes)
 	near := func(rank int) bool { return rank != unranked && rank <= q.losses }
 	for name, s := range all.byName {
-		if near(s.layer2Rank) || s.oneEntry && near(s.bgpRank) || s.standsIn {
-			q.urgent[name] = true
+		for i := range s.sets {
+			if set := &s.sets[i]; near(set.layer2Rank) || set.oneEntry && near(set.bgpRank) || set.standsIn || slices.Contains(nodes, set.via) {
+				q.urgent[name] = true
+			}
 		}
 	}
 }

@@ -44,9 +44,9 @@ func (c *Core) status(layer2Addresses int, outcome Outcome) v1beta1.SpeakerStatu
 		}
 	}
 	status.Answers = outcome.AnswerReport
-	status.Faults = append(c.rules.faults(), rivalFaults(outcome.Rivals, c.services)...)
+	status.Faults = slices.Concat(c.rules.faults(), rivalFaults(outcome.Rivals, c.services), c.members.gateways.faults(c.Node, c.services))
 	// A node that is joining accuses nobody. Where nothing is announced, gossip decides nothing, and nobody need open its port.
-	if cfg := c.members.Config; c.join.joined && len(cfg.Layer2)+len(cfg.BGP) > 0 {
+	if c.join.joined && c.members.announces() {
 		addUnreachable(&status, c.members.peers)
 	}
 	status.Faults = slices.Concat(status.Faults, outcome.Faults, c.Forwarding.Faults())

@@ -79,22 +79,24 @@ func (r *roles) review(elections map[string]bool) {
 			r.proxy.forget(name)
 			continue
 		}
-		covering := s.covering
-		if r.reviewOne(s); s.covering != covering {
-			elections[name] = true
-		}
+		r.reviewOne(s, elections)
 	}
 	if len(r.waiting) > 0 {
 		r.wakeAt(r.nextSearch)
 	}
 }
 
-func (r *roles) reviewOne(s *service) {
+func (r *roles) reviewOne(s *service, elections map[string]bool) {
 	s.role = v1beta1.Role{Forwards: len(s.wanted.NodeAddresses) > 0 ||
 		s.NeedsPodNodes() && s.slices.Serving(func(e cluster.Endpoint) bool { return e.Node == r.Node })}
 	// A Service with no pods keeps its role on a shared address, so that its pin follows the address.
-	if s.Status.Node != "" || s.slices.Serving(nil) {
-		r.addAnnounced(s)
+	if s.Status.Node != "" || s.Egress || s.slices.Serving(nil) {
+		for i := range s.sets {
+			covering := s.sets[i].covering
+			if r.addAnnounced(s, &s.sets[i]); s.sets[i].covering != covering {
+				elections[s.Name] = true
+			}
+		}
 	}
 	generation, recorded, confirmed := s.Generation, s.recorded(r.Node), s.confirmed()
 	if confirmed {
@@ -114,50 +116,53 @@ func (r *roles) reviewOne(s *service) {
 
 // addAnnounced lists the addresses that this node answers for, the routes that it is the one to
 // report, and which of those have none of the Service's own pods behind them.
-func (r *roles) addAnnounced(s *service) {
-	role := &s.role
-	for _, address := range s.announced {
+func (r *roles) addAnnounced(s *service, set *addressSet) {
+	var role v1beta1.Role
+	candidate := election.Service{Stored: &s.Stored, Slices: s.slices}
+	for _, address := range set.addresses {
 		ip, text := address.IP, address.IP.String()
 		if r.outcome.Answers(ip) || r.members.Owners[ip] != "" && r.announcer.won[ip] {
 			role.Layer2 = append(role.Layer2, text)
 		}
-		if s.bgpRank != unranked && (slices.ContainsFunc(r.announcer.routes.PrefixesOf(ip), r.outcome.Sent) ||
+		if set.bgpRank != unranked && (slices.ContainsFunc(r.announcer.routes.PrefixesOf(ip), r.outcome.Sent) ||
 			r.outcome.SessionsStarting && slices.Contains(s.recorded(r.Node).BGP, text)) {
 			role.BGP = append(role.BGP, text)
 		}
-		if !s.slices.Serving(func(e cluster.Endpoint) bool { return e.IP.Is6() == ip.Is6() }) {
+		if !candidate.Serving(address, nil) {
 			role.Idle = append(role.Idle, text)
 		}
 	}
 	switch sends := len(role.BGP) > 0; {
-	case sends && (s.oneEntry && s.bgpRank == 0 || s.bgpReporter == r.Node && (!s.oneEntry || s.covering)):
-		s.vacantSince = time.Time{}
-	case !sends || s.bgpReporter != "":
-		s.vacantSince, s.covering, role.BGP = time.Time{}, false, nil
-	case r.waited(s.Name, &s.vacantSince, patience(s.bgpRank)):
-		s.covering = s.oneEntry
+	case sends && (set.oneEntry && set.bgpRank == 0 || set.bgpReporter == r.Node && (!set.oneEntry || set.covering)):
+		set.vacantSince = time.Time{}
+	case !sends || set.bgpReporter != "":
+		set.vacantSince, set.covering, role.BGP = time.Time{}, false, nil
+	case r.waited(s.Name, &set.vacantSince, patience(set.bgpRank)):
+		set.covering = set.oneEntry
 	default:
 		role.BGP = nil
 	}
-	role.Idle = within(role.Idle, slices.Concat(role.Layer2, role.BGP))
+	s.role.Layer2, s.role.BGP = append(s.role.Layer2, role.Layer2...), append(s.role.BGP, role.BGP...)
+	s.role.Idle = append(s.role.Idle, within(role.Idle, slices.Concat(role.Layer2, role.BGP))...)
 }
 
 // isWitness reports whether this node, having no role, should confirm a generation
 // because no other node has one either.
 func (r *roles) isWitness(s *service) bool {
-	if s.layer2Winner != "" {
-		return s.layer2Rank == 0
+	set := &s.sets[max(0, slices.IndexFunc(s.sets, func(set addressSet) bool { return set.layer2Winner != "" || set.routed }))]
+	if set.layer2Winner != "" {
+		return set.layer2Rank == 0
 	}
 	if slices.ContainsFunc(s.Status.Nodes, func(entry v1beta1.NodeRole) bool { return r.members.live(entry.Node) }) ||
 		s.NeedsPodNodes() && s.slices.Serving(func(e cluster.Endpoint) bool { return r.members.live(e.Node) }) {
 		return false
 	}
-	rank := s.bgpRank
-	if !s.routed {
+	rank := set.bgpRank
+	if !set.routed {
 		rank = slices.Index(election.Witnesses(s.Name, r.members.Nodes), r.Node)
 	}
 	wait := patience(rank)
-	if s.routed || s.Delivery == v1beta1.DeliveryNodeAddresses {
+	if set.routed || s.Delivery == v1beta1.DeliveryNodeAddresses {
 		// A role is likely to come, and to confirm the generation in the same write.
 		wait += patienceStep / 2
 	}

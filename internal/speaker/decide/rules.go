@@ -46,7 +46,8 @@ func newRules(t *turn, services *services, resolver *forwarding.Resolver) *rules
 func (r *rules) want(s *service, next forwarding.Service) {
 	if old := s.wanted; old == nil || old.Plan != next.Plan {
 		delete(r.refused, s.Name)
-	} else if old.Announcing == next.Announcing && slices.Equal(old.Slices, next.Slices) && slices.Equal(old.NodeAddresses, next.NodeAddresses) {
+	} else if old.Announcing == next.Announcing && slices.Equal(old.Slices, next.Slices) && slices.Equal(old.NodeAddresses, next.NodeAddresses) &&
+		maps.Equal(old.Entries, next.Entries) {
 		return
 	}
 	if s.wanted = &next; r.refused[s.Name].err == nil {

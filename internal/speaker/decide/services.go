@@ -22,18 +22,30 @@ type service struct {
 	announced []balancer.Address
 	slices    cluster.Slices
 
-	// Elections set these. bgpReporter is the best-ranked node to which the status gives a BGP role.
-	result
-	bgpReporter string
+	// sets has one entry, but for a Service with an address for each pod.
+	sets []addressSet
 
 	// rules sets these: what the kernel should have, and what it last took. Either may be nil.
 	wanted, applied *forwarding.Service
 
+	// roles sets these. The time is when this node began to wait for another to confirm the generation.
+	role             v1beta1.Role
+	unconfirmedSince time.Time
+}
+
+// addressSet is the addresses of a Service that have one winner: both families', or one pod's.
+type addressSet struct {
+	addresses []balancer.Address
+
+	// Elections set these. bgpReporter is the best-ranked node to which the status gives a BGP role.
+	// via is another node at which the traffic enters, where this one may have to reply through it.
+	result
+	bgpReporter, via string
+
 	// roles sets these. covering is true on a BGP standby that gets the traffic, since the active node sends no route.
-	// The times are when this node began to wait for another to report a BGP role, and a generation.
-	role                          v1beta1.Role
-	covering                      bool
-	vacantSince, unconfirmedSince time.Time
+	// The time is when this node began to wait for another to report a BGP role.
+	covering    bool
+	vacantSince time.Time
 }
 
 // result is what this node keeps of a Service's elections.
@@ -47,8 +59,25 @@ type result struct {
 }
 
 // isEntry reports whether outside traffic enters at this node.
-func (s *service) isEntry() bool {
+func (s *addressSet) isEntry() bool {
 	return s.layer2Rank == 0 || s.bgpRank == 0 || s.bgpRank > 0 && (!s.oneEntry || s.covering)
+}
+
+// among reports whether a role's list has one of the addresses.
+func (s *addressSet) among(list []string) bool {
+	return len(list) > 0 && slices.ContainsFunc(s.addresses, func(a balancer.Address) bool { return slices.Contains(list, a.IP.String()) })
+}
+
+// divide sorts the addresses into sets, and keeps what is known of those that there were.
+func (s *service) divide() {
+	count := max(1, s.Ordinals())
+	for s.sets = s.sets[:min(count, len(s.sets))]; len(s.sets) < count; {
+		s.sets = append(s.sets, addressSet{result: result{layer2Rank: unranked, bgpRank: unranked}})
+	}
+	s.sets[0].addresses = s.announced
+	for i := range s.Ordinals() {
+		s.sets[i].addresses = slices.DeleteFunc(slices.Clone(s.announced), func(a balancer.Address) bool { return a.Ordinal != i })
+	}
 }
 
 // recorded is the role that the status gives a node.
@@ -68,12 +97,14 @@ type services struct {
 	byName    map[string]*service
 	on        map[netip.Addr][]*service
 	endpoints cluster.Endpoints
+	// gateways counts the addresses for which pools name each gateway.
+	gateways map[netip.Addr]int
 	// touched names those whose health check or role may have changed.
 	touched map[string]bool
 }
 
 func newServices() *services {
-	return &services{byName: map[string]*service{}, on: map[netip.Addr][]*service{}, touched: map[string]bool{}}
+	return &services{byName: map[string]*service{}, on: map[netip.Addr][]*service{}, gateways: map[netip.Addr]int{}, touched: map[string]bool{}}
 }
 
 // set takes a LoadBalancer, or nil. If the plan has changed, it returns the addresses of the old one.
@@ -81,24 +112,33 @@ func (all *services) set(name string, stored *balancer.Stored) (before []balance
 	s := all.byName[name]
 	switch {
 	case s == nil:
-		s = &service{result: result{layer2Rank: unranked, bgpRank: unranked}, slices: all.endpoints.Of(balancer.ServiceOf(name))}
+		s = &service{slices: all.endpoints.Of(balancer.ServiceOf(name))}
 	case stored != nil && stored.UID == s.UID && stored.Generation == s.Generation:
 		s.Status = stored.Status
 		return nil
 	}
 	before, all.touched[name] = s.announced, true
 	for _, address := range before {
+		all.countGateway(address, -1)
 		if all.on[address.IP] = slices.DeleteFunc(all.on[address.IP], func(other *service) bool { return other == s }); len(all.on[address.IP]) == 0 {
 			delete(all.on, address.IP)
 		}
 	}
 	if delete(all.byName, name); stored != nil {
 		all.byName[name], s.Stored, s.announced = s, *stored, election.ServiceOf(stored, nil).Addresses
+		s.divide()
 		for _, address := range s.announced {
+			all.countGateway(address, +1)
 			all.on[address.IP] = append(all.on[address.IP], s)
 		}
 	}
 	return before
+}
+
+func (all *services) countGateway(address balancer.Address, step int) {
+	if all.gateways[address.Gateway] += step; all.gateways[address.Gateway] == 0 || !address.Gateway.IsValid() {
+		delete(all.gateways, address.Gateway)
+	}
 }
 
 // setSlice takes an EndpointSlice, or nil, and adds the LoadBalancers that it concerns to changed.
@@ -136,7 +176,7 @@ func (all *services) sharers(name string) (found []*service) {
 // pinnedTo names the ranged LoadBalancers whose address stays at a node.
 func (all *services) pinnedTo(node string) (names []string) {
 	for name, s := range all.byName {
-		if s.Ranged && s.Status.Node == node {
+		if s.Ranged && !s.AddressPerPod && s.Status.Node == node {
 			names = append(names, name)
 		}
 	}

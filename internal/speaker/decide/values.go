@@ -39,6 +39,15 @@ type Setup struct {
 	// A link with one of these names or addresses answers even if it looks like a CNI's.
 	Interfaces []string
 	Addresses  []netip.Addr
+	Gateways   GatewayWatch
+}
+
+// GatewayWatch says which gateways to ask, once in each Period, whether they are there.
+type GatewayWatch struct {
+	// Named are the pools'. Defaults adds those of the node's default routes.
+	Named    []netip.Addr
+	Defaults bool
+	Period   time.Duration
 }
 
 // Local is what the node sees for itself.
@@ -48,6 +57,9 @@ type Local struct {
 	// Links can answer ARP and NDP, and have these Addresses. Gateways are the next hops of its routes.
 	Links               []cluster.Link
 	Addresses, Gateways []netip.Addr
+	// LostGateways do not answer, and are in the order of the Links. ProbingGateways is true while one has no verdict yet.
+	LostGateways    []cluster.Gateway
+	ProbingGateways bool
 	// Writing and WriteFailed are what has become of the last Report.Status.
 	Writing, WriteFailed bool
 }

@@ -36,6 +36,8 @@ type Peer struct {
 	Failed bool
 	// Renewing is true for a silent node that still renews its Lease.
 	Renewing bool
+	// Gone is true while not even its kernel answers. A node that only lacks its speaker is Down, and its pods still serve.
+	Gone bool
 }
 
 // View is what this node knows at one moment. It is never changed once made.

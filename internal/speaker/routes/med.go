@@ -10,6 +10,9 @@ const (
 	// medCycle keeps ticks times medNodes below medFirstStandby. At its end active nodes send their routes again.
 	medCycle = 28 * 24 * time.Hour
 
+	// medEqualPaths leaves room to improve on, which a route without a MED does not.
+	medEqualPaths = 1000
+
 	medRankStep     = 1 << 26
 	medFirstStandby = 1<<32 - worstRank*medRankStep
 )
@@ -50,3 +53,19 @@ func (t *Table) renewActive() {
 
 // NextFlush is when Flush must be called, even if nothing else has happened.
 func (t *Table) NextFlush() time.Time { return t.cycle.Add(medCycle) }
+
+func equalPathMED(deaths int) uint32 { return uint32(max(1, medEqualPaths-deaths)) }
+
+// SetDeaths says how often nodes have died whose routes a router may still have. Stateless equal paths improve
+// by that much, on all living nodes alike, and so leave those routes behind.
+func (t *Table) SetDeaths(deaths int) {
+	if deaths == t.deaths {
+		return
+	}
+	t.deaths = deaths
+	for address, c := range t.claims {
+		if c.Stateless && !c.Single {
+			t.dirty[hostPrefix(address)] = struct{}{}
+		}
+	}
+}

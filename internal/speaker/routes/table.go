@@ -23,6 +23,8 @@ type Claim struct {
 	// place in the election: 0 is active, and the others stand by.
 	Single bool
 	Rank   int
+	// Stateless is true when a connection may move between entry nodes unharmed.
+	Stateless bool
 }
 
 // claimed is an address that this node announces.
@@ -51,6 +53,8 @@ type Table struct {
 	now        func() time.Time
 	cfg        *config.Config
 	nodeLabels map[string]string
+	// deaths is as SetDeaths was last told.
+	deaths int
 	// cycle is the start of the present medCycle.
 	cycle time.Time
 	// facts are the Update's but for its routes, and unsent is true when they have changed since the last.
@@ -104,7 +108,7 @@ func (t *Table) Set(address netip.Addr, claim Claim) {
 	if old := t.claims[address]; old != nil {
 		if old.Single == c.Single && old.Rank == c.Rank {
 			c.rankTaken = old.rankTaken
-			if old.lowestPref == c.lowestPref && slices.Equal(old.advertisements, c.advertisements) {
+			if old.lowestPref == c.lowestPref && old.Stateless == c.Stateless && slices.Equal(old.advertisements, c.advertisements) {
 				old.Claim = claim
 				return
 			}
@@ -196,7 +200,11 @@ func (t *Table) attributes(prefix netip.Prefix, peer *config.Peer) *Attributes {
 		return mergeAdvertisements(slices.Collect(maps.Keys(shared.uses)), peer.Name)
 	}
 	if c := t.claims[prefix.Addr()]; c != nil && prefix.IsSingleIP() {
-		return hostAttributes(prefix, c, peer.Name)
+		attributes := hostAttributes(prefix, c, peer.Name)
+		if attributes != nil && c.Stateless && !c.Single && peer.BFD == (config.BFD{}) {
+			attributes.MED = equalPathMED(t.deaths)
+		}
+		return attributes
 	}
 	return nil
 }

@@ -192,7 +192,7 @@ func SlimLoadBalancer(lb *v1beta1.LoadBalancer) (*balancer.Stored, bool) {
 
 // SlimPod reduces a Pod, and leaves out one that has finished.
 func SlimPod(pod *corev1.Pod) (*forwarding.Pod, bool) {
-	slim := &forwarding.Pod{Namespace: pod.Namespace, HostNetwork: pod.Spec.HostNetwork}
+	slim := &forwarding.Pod{Namespace: pod.Namespace, Name: pod.Name, Labels: pod.Labels, HostNetwork: pod.Spec.HostNetwork}
 	for _, address := range pod.Status.PodIPs {
 		if ip, err := netip.ParseAddr(address.IP); err == nil {
 			slim.IPs = append(slim.IPs, ip)

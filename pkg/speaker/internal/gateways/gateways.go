@@ -10,6 +10,7 @@ import (
 	"maps"
 	"net"
 	"net/netip"
+	"reflect"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -17,6 +18,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"github.com/lb-controller/lb-controller/internal/cluster"
 	"github.com/lb-controller/lb-controller/internal/kube"
 	"github.com/lb-controller/lb-controller/pkg/speaker/internal/layer2"
 )
@@ -28,18 +30,20 @@ const (
 	rescanAfter  = time.Minute
 )
 
-// Watcher keeps the list current. The zero value is ready to Run.
-type Watcher struct{ hops atomic.Pointer[[]netip.Addr] }
-
-// List returns the next hops, those of the widest routes first, and whether the routes have been read yet.
-func (w *Watcher) List() (hops []netip.Addr, read bool) {
-	if found := w.hops.Load(); found != nil {
-		return *found, true
-	}
-	return nil, false
+// Routes is what a node's routes say of its gateways.
+type Routes struct {
+	// Hops are all the next hops, those of the widest routes first. Defaults are those of default routes, in any table.
+	Hops     []netip.Addr
+	Defaults []cluster.Gateway
 }
 
-// Run signals wake whenever the list has changed, until ctx ends.
+// Watcher keeps the Routes current. The zero value is ready to Run.
+type Watcher struct{ routes atomic.Pointer[Routes] }
+
+// Routes is nil until they have been read.
+func (w *Watcher) Routes() *Routes { return w.routes.Load() }
+
+// Run signals wake whenever they have changed, until ctx ends.
 func (w *Watcher) Run(ctx context.Context, wake kube.Wake, log *slog.Logger) {
 	changed := kube.NewWake()
 	go func() {
@@ -58,15 +62,14 @@ func (w *Watcher) Run(ctx context.Context, wake kube.Wake, log *slog.Logger) {
 		case <-time.After(rescanAfter):
 		}
 		start := time.Now()
-		old, read := w.List()
-		hops, err := scan()
+		found, err := scan()
 		if errors.Is(err, netlink.ErrDumpInterrupted) {
 			changed.Signal()
 		} else if err != nil {
 			log.Warn("cannot list the node's gateways", "error", err)
 		}
-		if !read || err == nil && !slices.Equal(hops, old) {
-			w.hops.Store(&hops)
+		if old := w.Routes(); old == nil || err == nil && !reflect.DeepEqual(found, *old) {
+			w.routes.Store(&found)
 			wake.Signal()
 		}
 		select {
@@ -76,26 +79,28 @@ func (w *Watcher) Run(ctx context.Context, wake kube.Wake, log *slog.Logger) {
 	}
 }
 
-func scan() ([]netip.Addr, error) {
+func scan() (Routes, error) {
 	links, err := netlink.LinkList()
 	if err != nil {
-		return nil, fmt.Errorf("listing interfaces: %w", err)
+		return Routes{}, fmt.Errorf("listing interfaces: %w", err)
 	}
-	t := tally{overlays: map[int]bool{}, widest: map[netip.Addr]int{}}
+	t := tally{names: map[int]string{}, overlays: map[int]bool{}, widest: map[netip.Addr]int{}}
 	for _, link := range links {
-		t.overlays[link.Attrs().Index] = layer2.IsContainerPlumbing(link.Attrs().Name)
+		t.names[link.Attrs().Index], t.overlays[link.Attrs().Index] = link.Attrs().Name, layer2.IsContainerPlumbing(link.Attrs().Name)
 	}
 	everyTable := &netlink.Route{Table: unix.RT_TABLE_UNSPEC}
 	for _, family := range []int{netlink.FAMILY_V4, netlink.FAMILY_V6} {
 		err = errors.Join(err, netlink.RouteListFilteredIter(family, everyTable, netlink.RT_FILTER_TABLE, t.add))
 	}
-	return t.sorted(), err
+	return Routes{t.sorted(), t.defaults}, err
 }
 
 // tally collects next hops.
 type tally struct {
-	// overlays has the CNI's links, by index. Their next hops are other nodes' tunnels, one for each node.
+	// names has the links' names by index, and overlays marks the CNI's.
+	names    map[int]string
 	overlays map[int]bool
+	defaults []cluster.Gateway
 	// widest is the shortest prefix length that leads to each next hop.
 	widest map[netip.Addr]int
 }
@@ -110,7 +115,12 @@ func (t *tally) add(route netlink.Route) bool {
 			gateway = otherFamily.Addr
 		}
 		hop, _ := netip.AddrFromSlice(gateway) // None is no unicast address either.
-		if hop = hop.Unmap(); !hop.IsGlobalUnicast() || t.overlays[link] && length > 0 {
+		hop = hop.Unmap()
+		if g := (cluster.Gateway{Link: t.names[link], IP: hop}); length == 0 && hop.IsValid() && !slices.Contains(t.defaults, g) {
+			t.defaults = append(t.defaults, g)
+		}
+		// The next hops on a CNI's links are other nodes' tunnels, one for each node.
+		if !hop.IsGlobalUnicast() || length > 0 && t.overlays[link] {
 			return
 		}
 		if known, ok := t.widest[hop]; !ok || length < known {

@@ -30,6 +30,7 @@ func (r *Responder) serve(p *port, conn *packet.Conn, protocol string, parse fun
 			r.metrics.dropped.WithLabelValues(protocol, dropMalformed).Inc()
 			continue
 		}
+		r.hearGateway(p, h)
 		if r.isDisputed(p, h, time.Now()) {
 			r.announce([]netip.Addr{h.claimed}, false)
 		}
@@ -65,7 +66,7 @@ func (r *Responder) reply(p *port, question heard) (dropped string) {
 }
 
 // isDisputed notes a rival's claim, and reports whether to contradict it at once.
-// The last word must be the winner's, so a claim that comes too soon is contradicted later.
+// The winner must be heard last, so a claim that comes too soon is contradicted later.
 func (r *Responder) isDisputed(p *port, h heard, now time.Time) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -33,6 +33,8 @@ type question struct {
 	first bool
 	// to is the host to ask, or zero for all.
 	to MAC
+	// from, if set, is the address to ask from.
+	from netip.Addr
 }
 
 // finding is what is known of one address.

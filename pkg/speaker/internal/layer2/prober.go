@@ -190,6 +190,7 @@ func (q question) frame(d device) frame {
 	if i := slices.IndexFunc(d.addresses, d.SubnetOf(q.ip).Contains); !q.first && i >= 0 {
 		from = d.addresses[i]
 	}
+	from = cmp.Or(q.from, from)
 	if q.ip.Is4() {
 		return frame{cmp.Or(q.to, broadcast), arpPacket(arp.OperationRequest, d.MAC, from, MAC{}, q.ip)}
 	}

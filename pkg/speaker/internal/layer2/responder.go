@@ -39,8 +39,8 @@ type Responder struct {
 	metrics metrics
 	open    func(device) (*port, error)
 	// slowRepeat refreshes switches and neighbours that would forget an idle address.
-	slowRepeat time.Duration
-	burstBegan kube.Wake
+	slowRepeat                  time.Duration
+	burstBegan, gatewaysChanged kube.Wake
 
 	// Only the caller's goroutine touches these.
 	chosen    []device
@@ -61,14 +61,16 @@ type Responder struct {
 	bursts   map[netip.Addr]burst
 	disputes map[netip.Addr]*dispute
 	// yielded is nil unless the Responder yields. It has the addresses that others have taken since.
-	yielded map[netip.Addr]bool
+	yielded       map[netip.Addr]bool
+	gateways      []*gateway
+	gatewayPeriod time.Duration
 }
 
 // New makes a Responder that answers for nothing.
 func New(options Options) *Responder {
 	return &Responder{
 		log: options.Log, wake: options.Wake, metrics: newMetrics(options.Registerer), open: openPort,
-		slowRepeat: 30 * time.Second, burstBegan: kube.NewWake(), failures: map[string]error{},
+		slowRepeat: 30 * time.Second, burstBegan: kube.NewWake(), gatewaysChanged: kube.NewWake(), failures: map[string]error{},
 		claims: map[netip.Addr]Claim{}, bursts: map[netip.Addr]burst{}, disputes: map[netip.Addr]*dispute{},
 	}
 }
@@ -76,6 +78,7 @@ func New(options Options) *Responder {
 // Run follows the node's interfaces and repeats announcements until ctx ends.
 func (r *Responder) Run(ctx context.Context) {
 	go r.repeat(ctx)
+	go r.askGateways(ctx)
 	changed := kube.NewWake()
 	go func() {
 		if err := WatchKernel(ctx, unix.RTMGRP_LINK|unix.RTMGRP_IPV4_IFADDR|unix.RTMGRP_IPV6_IFADDR, changed); ctx.Err() == nil {
@@ -292,6 +295,9 @@ func (r *Responder) hearRivals() {
 	var own sieve
 	for ip := range r.claims {
 		own.add(ip)
+	}
+	for _, g := range r.gateways {
+		own.add(g.IP)
 	}
 	for _, p := range r.ports {
 		if err := p.hearRivalsOf(own); err != nil {

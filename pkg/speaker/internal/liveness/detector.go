@@ -43,6 +43,8 @@ type peer struct {
 	// restarting is set when it said so itself, and vouched when its Lease says that it runs.
 	restarting, vouched bool
 	disownsUs, failed   bool
+	// gone is set from when it was found Down by its kernel's silence, until anything of it answers.
+	gone bool
 }
 
 // detector is the protocol, with no socket and no clock of its own.
@@ -180,6 +182,7 @@ func (d *detector) review(p *peer) {
 	case d.net.answered(p.address):
 		d.net.forget(p.address)
 		p.misses, d.lastContact = 0, d.now
+		d.setGone(p, false)
 		d.reviewSilent(p)
 	case p.state != gossip.Down:
 		p.misses++
@@ -219,6 +222,7 @@ func (d *detector) reviewMissing(p *peer) {
 		d.alertAll(p)
 	}
 	if p.misses >= deadMisses {
+		d.setGone(p, true)
 		d.declare(p, gossip.Down)
 	}
 }
@@ -239,7 +243,7 @@ func (d *detector) probe(i int) {
 		if relay := d.relayFor(i); relay != nil {
 			d.net.send(relay.address, m)
 		}
-		if p.state != gossip.Down || p.vouched {
+		if p.state != gossip.Down || p.vouched || p.gone {
 			d.net.knock(p.address)
 		}
 	}
@@ -304,6 +308,12 @@ func (d *detector) declare(p *peer, state gossip.State) {
 	}
 	if 2*living <= len(d.ring)+1 && d.announces() {
 		d.phase = apart
+	}
+}
+
+func (d *detector) setGone(p *peer, gone bool) {
+	if p.gone != gone {
+		p.gone, d.changed = gone, true
 	}
 }
 

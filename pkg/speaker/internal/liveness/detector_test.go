@@ -257,3 +257,27 @@ func TestCost(t *testing.T) {
 			size, rest, took, mean, most, joined)
 	}
 }
+
+func TestANodeIsGoneOnlyWhileItsKernelIsSilent(t *testing.T) {
+	s := simulate(t, 6, 1)
+	victim, others := s.nodes[0], s.nodes[1:]
+	allFind := func(gone bool, when string) {
+		t.Helper()
+		for _, n := range others {
+			if p := n.detector.byName[victim.name]; p.gone != gone || p.state != gossip.Down {
+				t.Errorf("%s, %s finds it %v and gone: %t", when, n.name, p.state, p.gone)
+			}
+		}
+	}
+	victim.crash()
+	s.run(2 * silenceHold)
+	allFind(false, "with no speaker")
+	victim.start()
+	s.until(victim, gossip.Up, time.Second)
+	victim.die()
+	s.run(330 * time.Millisecond)
+	allFind(true, "when dead")
+	victim.dead = false
+	s.run(2 * time.Second)
+	allFind(false, "after booting with no speaker")
+}

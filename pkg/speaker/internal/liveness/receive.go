@@ -57,6 +57,7 @@ func (d *detector) isNews(p *peer, m message) bool {
 
 func (d *detector) acked(p *peer, m message) {
 	d.net.forget(p.address)
+	d.setGone(p, false)
 	p.stamp, p.unacked, p.misses, p.alerted, p.vouched, p.next = m.stamp, 0, 0, false, false, never
 	announces := m.phase == ready || m.phase == apart
 	if d.phase == apart && (d.alone || announces && (m.disowned || p.state == gossip.Down)) {
