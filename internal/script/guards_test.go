@@ -121,6 +121,9 @@ func (c *cluster) portsHaveOneOwner(lb *v1beta1.LoadBalancer) error {
 		if i < 0 && (one.NodePool == nil || !reflect.DeepEqual(one.NodePool, other.NodePool)) {
 			continue
 		}
+		if i >= 0 && c.exchanges(one, other) {
+			continue
+		}
 		if i >= 0 && (one.SharingKey == "" || one.SharingKey != other.SharingKey) && !c.statusHas(one.Service.Key, one.IPs()[i]) {
 			return violation{"ports have one owner", fmt.Sprintf("%s was given %s of %s, with no key in common", lb.Name, one.IPs()[i], stored.Name)}
 		}
@@ -133,6 +136,16 @@ func (c *cluster) portsHaveOneOwner(lb *v1beta1.LoadBalancer) error {
 		}
 	}
 	return nil
+}
+
+// exchanges is true between the two writes in which two Services take each other's address.
+func (c *cluster) exchanges(one, other *balancer.Plan) bool {
+	service := get[*corev1.Service](c.api, other.Service.Key)
+	if service == nil || len(one.RequestedAddresses) == 0 {
+		return false
+	}
+	asked, err := netip.ParseAddr(service.Annotations[v1beta1.AnnotationAddresses])
+	return err == nil && !slices.Contains(other.IPs(), asked) && !slices.Contains(one.IPs(), asked)
 }
 
 // statusHas is true of an address that is adopted, and not given out anew.

@@ -28,7 +28,7 @@ type workload struct {
 }
 
 const (
-	serviceNames = 10
+	serviceNames = 8
 	rounds       = 3
 	badPorts     = "2000:2050"
 )

@@ -23,7 +23,7 @@ const expectAnnotation = "example.com/accepted"
 // served is one of our Services, with all that the invariants ask about it.
 type served struct {
 	*corev1.Service
-	// plan may be nil. pods are those that take new clients.
+	// plan may be nil. pods are those that serve, which may be terminating.
 	plan *balancer.Plan
 	pods []*corev1.Pod
 }
@@ -32,8 +32,8 @@ func (s served) is(condition string) bool {
 	return meta.IsStatusConditionTrue(s.Status.Conditions, condition)
 }
 
-func (s served) hasPodOn(n *node) bool {
-	return slices.ContainsFunc(s.pods, func(pod *corev1.Pod) bool { return pod.Spec.NodeName == n.name })
+func podsOn(n *node, pods []*corev1.Pod) []*corev1.Pod {
+	return slices.DeleteFunc(slices.Clone(pods), func(pod *corev1.Pod) bool { return pod.Spec.NodeName != n.name })
 }
 
 // check lets the cluster come to rest, and holds it to the invariants. What each Service then has is promised to it.
@@ -44,7 +44,7 @@ func (c *cluster) check() error {
 	var all []served
 	for _, service := range list[*corev1.Service](c.api) {
 		if service.Spec.Type == corev1.ServiceTypeLoadBalancer && (service.Spec.LoadBalancerClass == nil || *service.Spec.LoadBalancerClass == "lb-controller.dev/lb") {
-			all = append(all, served{service, c.planOf(keyOf(service)), takingNewClients(c.podsOf(service))})
+			all = append(all, served{service, c.planOf(keyOf(service)), slices.DeleteFunc(c.podsOf(service), func(pod *corev1.Pod) bool { return !isServing(pod) })})
 		}
 	}
 	for _, n := range c.nodes {
@@ -132,12 +132,19 @@ func (c *cluster) routesAreRight(all []served) error {
 		}
 		hops, eligible := c.nextHops(ip), slices.Clone(c.nodes)
 		for _, s := range sharers[ip] {
-			eligible = slices.DeleteFunc(eligible, func(n *node) bool { return s.plan.ExternalLocal && len(s.pods) > 0 && !s.hasPodOn(n) })
+			// A ranged Service stays on its node while a terminating pod there still serves.
+			pods := s.pods
+			if !s.plan.Ranged {
+				pods = takingNewClients(pods)
+			}
+			eligible = slices.DeleteFunc(eligible, func(n *node) bool { return s.plan.ExternalLocal && len(pods) > 0 && len(podsOn(n, pods)) == 0 })
 		}
 		want := len(eligible)
-		for _, s := range sharers[ip] {
-			// A ranged sharer may have the address enter at one node even while it has no pod.
-			if s.plan.Ranged && !s.plan.ECMP && (len(s.pods) > 0 || len(hops) == 1) {
+		for _, s := range all {
+			// A ranged Service has its sharers enter at one node too. It may do so on their other addresses, and while it has no pod.
+			here := slices.ContainsFunc(sharers[ip], func(sharer served) bool { return sharer.Service == s.Service })
+			shares := here || s.plan != nil && s.plan.SharingKey != "" && s.plan.SharingKey == sharers[ip][0].plan.SharingKey
+			if shares && s.plan.Ranged && !s.plan.ECMP && (here && len(s.pods) > 0 || len(hops) == 1) {
 				want = 1
 			}
 		}
@@ -191,7 +198,7 @@ func (c *cluster) packetsPass(all []served) error {
 		}
 		for _, ip := range addresses {
 			// With the policy Local, a node's own address serves only while the node has a pod.
-			if i := slices.IndexFunc(c.nodes, func(n *node) bool { return slices.Contains(n.addresses, ip) }); i >= 0 && s.plan.ExternalLocal && !s.hasPodOn(c.nodes[i]) {
+			if i := slices.IndexFunc(c.nodes, func(n *node) bool { return slices.Contains(n.addresses, ip) }); i >= 0 && s.plan.ExternalLocal && len(podsOn(c.nodes[i], s.pods)) == 0 {
 				continue
 			}
 			for _, span := range spans {
@@ -213,7 +220,11 @@ func (c *cluster) packetsPass(all []served) error {
 func (c *cluster) passes(s served, p packet) error {
 	arrivals, err := c.send(p)
 	for _, a := range arrivals {
-		if !slices.Contains(s.pods, a.pod) {
+		pods := s.pods
+		if s.plan.ExternalLocal {
+			pods = podsOn(a.entry, pods)
+		}
+		if !slices.Contains(takingNewClients(pods), a.pod) {
 			return fmt.Errorf("%s reaches %s, which should take no new client", p, a.pod.Name)
 		}
 		if home := c.node(a.pod.Spec.NodeName); s.plan.Direct() {

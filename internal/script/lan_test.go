@@ -31,7 +31,8 @@ type neighbour struct {
 type responder struct {
 	node   *node
 	claims map[netip.Addr]decide.Claim
-	paused bool
+	// linked is whether the speaker has last seen its link up.
+	paused, linked bool
 	// yielded is nil unless the node has failed. It has the addresses that others have announced since.
 	yielded map[netip.Addr]bool
 }
@@ -39,7 +40,7 @@ type responder struct {
 // answers reports whether the node has the address as its own, even if it is paused.
 func (r *responder) answers(ip netip.Addr) bool {
 	claim, claimed := r.claims[ip]
-	return claimed && claim.For == nil && !r.yielded[ip] && !r.node.unplugged &&
+	return claimed && claim.For == nil && !r.yielded[ip] && r.linked && !r.node.unplugged &&
 		(claim.Interfaces == nil || slices.Contains(claim.Interfaces, r.node.link.Name))
 }
 
@@ -95,7 +96,7 @@ func (c *cluster) answersFor(ip netip.Addr) (answers []answer) {
 		case n.unplugged:
 		case slices.Contains(n.addresses, ip):
 			answers = append(answers, answer{n, n})
-		case !n.running().runs() || n.speaker.layer2.paused:
+		case !n.running().runs() || n.speaker.layer2.paused || !n.speaker.layer2.linked:
 		case n.speaker.layer2.answers(ip):
 			answers = append(answers, answer{n, n})
 		default:

@@ -99,9 +99,14 @@ func (p *process) request(serve func() (object, error), done func(object, error)
 		case p.api.down, p.flaky && p.random.IntN(5) == 0:
 			fail(10 * time.Millisecond)
 		default:
+			version := p.api.version
 			p.client = p.name
 			result, err := serve()
-			p.client = ""
+			if p.client = ""; err != nil {
+				p.writes = append(p.writes, []string{p.name, "fail", "", ""})
+			} else if p.api.version == version {
+				p.writes, p.wroteAt = append(p.writes, []string{p.name, "change nothing", "", ""}), p.clock.elapsed
+			}
 			if p.flaky && p.random.IntN(5) == 0 {
 				result, err = nil, apierrors.NewTimeoutError("the answer was lost", 0)
 			}

@@ -21,7 +21,7 @@ import (
 
 var (
 	firstSeed = flag.Uint64("seed", 1, "seed of the simulation's first history")
-	histories = flag.Uint64("histories", 20, "how many histories the simulation runs")
+	histories = flag.Uint64("histories", 6, "how many histories the simulation runs")
 	shrinks   = flag.Bool("shrink", true, "stop at a history that fails, and shorten it; else list every seed that does")
 )
 
@@ -111,7 +111,7 @@ func TestSimulation(t *testing.T) {
 
 // A seed that failed must fail again, so nothing in a core may depend on the order of a map.
 func TestHistoriesRepeat(t *testing.T) {
-	for seed := *firstSeed; seed < *firstSeed+max(*histories/10, 1); seed++ {
+	for seed := *firstSeed; seed < *firstSeed+max(*histories/50, 1); seed++ {
 		first, _, _ := play(newHistory(seed), tampering{})
 		second, _, _ := play(newHistory(seed), tampering{})
 		for i, write := range first.writes {

@@ -121,7 +121,7 @@ func (s *speaker) takeTurn(events decide.Events) {
 	}
 	s.gossip.publish()
 	local := decide.Local{View: s.gossip.view, Gateways: routerAddresses, Writing: s.writing, WriteFailed: s.writeFailed}
-	if !s.node.unplugged {
+	if s.layer2.linked = !s.node.unplugged; s.layer2.linked {
 		local.Links, local.Addresses = []clusterview.Link{s.node.link}, s.node.addresses
 	}
 	elected := s.core.Elect(now, local)
