@@ -13,10 +13,12 @@ func newCleanupCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "cleanup",
 		Short: "Remove what a speaker left in this node's kernel",
-		Long: `Remove the nftables tables named lb-controller, and the conntrack entries that they translated.
+		Long: `Remove the speaker's eBPF programs and maps, the nftables tables named lb-controller, and the conntrack
+entries that they translated.
 
 A speaker leaves these when it stops, so that a restart drops no packet. Stop it first: while it
-runs, it puts them back. This needs NET_ADMIN in the node's network namespace, and no cluster.`,
+runs, it puts them back. This needs NET_ADMIN and BPF in the node's network namespace, its
+/sys/fs/bpf, and no cluster.`,
 		Example: "  sudo lb-controller cleanup",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {

@@ -21,7 +21,8 @@ func newSpeakerCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "speaker",
 		Short: "Forward and announce on one node",
-		Long: `Forward and announce on one node. It needs the host's network, NET_ADMIN and NET_RAW.
+		Long: `Forward and announce on one node. It needs the host's network, NET_ADMIN and NET_RAW,
+and for direct mode BPF, PERFMON and /sys/fs/bpf.
 When it ends it leaves its rules in place, so that a restart loses no packet.`,
 		Example: "  lb-controller speaker --namespace lb-system --node-name node-1",
 		Args:    cobra.NoArgs,

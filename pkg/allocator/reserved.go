@@ -32,7 +32,7 @@ func nodeReservations(nodePorts ports.Range) []reservation {
 		reserve("kube-proxy", tcp(10249), tcp(10256)),
 		reserve("the control plane", tcp(10257), tcp(10259)),
 		reserve("CNI tunnels", udp(4789), udp(6081), udp(8285), udp(8472), udp(51820), udp(51821), udp(51871)),
-		reserve("lb-controller", span(ports.TCP, 7956, 7958), udp(7956)),
+		reserve("lb-controller", span(ports.TCP, 7956, 7958), udp(7956), udp(7959)),
 		reserve("NodePorts ("+nodePorts.String()+")",
 			ports.Span{Protocol: ports.TCP, Range: nodePorts},
 			ports.Span{Protocol: ports.UDP, Range: nodePorts},

@@ -6,14 +6,15 @@ import (
 	"net"
 	"time"
 
+	"github.com/lb-controller/lb-controller/internal/dataplane/ebpf"
 	"github.com/lb-controller/lb-controller/internal/dataplane/nftables"
 	"github.com/lb-controller/lb-controller/internal/speaker/gossip"
 	"github.com/lb-controller/lb-controller/internal/speaker/probe"
 )
 
-// Cleanup removes what a speaker left in this node's kernel: its nftables tables, and the conntrack
-// entries that they translated. A speaker that is still running puts the tables back.
-func Cleanup() error { return errors.Join(nftables.Cleanup(), probe.Cleanup()) }
+// Cleanup removes what a speaker left in this node's kernel: its eBPF programs and maps, its nftables tables,
+// and the conntrack entries that they translated. A speaker that is still running puts them back.
+func Cleanup() error { return errors.Join(ebpf.Cleanup(), nftables.Cleanup(), probe.Cleanup()) }
 
 // AwaitStopped waits until no speaker runs on this node, and reports false if ctx ends first.
 // It goes by the gossip port, which a speaker keeps open for as long as it may write rules.

@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"k8s.io/client-go/rest"
 
+	"github.com/lb-controller/lb-controller/internal/dataplane/ebpf"
 	"github.com/lb-controller/lb-controller/internal/dataplane/nftables"
 	"github.com/lb-controller/lb-controller/internal/kube"
 	"github.com/lb-controller/lb-controller/internal/speaker/decide"
@@ -87,9 +88,12 @@ func Run(ctx context.Context, options Options) error {
 		return err
 	}
 	defer l.host.Close()
-	if l.dataplane, err = nftables.New(nftables.Options{Wake: l.wake.Signal, Log: options.Log, Registerer: options.Registerer}); err != nil {
+	rules, err := nftables.New(nftables.Options{Wake: l.wake.Signal, Log: options.Log, Registerer: options.Registerer})
+	if err != nil {
 		return err
 	}
+	var gossipKey []byte // Only the loop touches it.
+	l.dataplane = ebpf.New(ebpf.Options{Key: func() []byte { return gossipKey }, Wake: l.wake.Signal, Log: options.Log, Registerer: options.Registerer}, rules)
 	defer l.dataplane.Close()
 	if l.monitor, err = liveness.Listen(liveness.Options{
 		Node: options.Node, Port: gossip.Port, FailoverTime: options.FailoverTime, RestartHold: options.RestartHold, Wake: l.wake, Registerer: options.Registerer,
@@ -105,7 +109,13 @@ func Run(ctx context.Context, options Options) error {
 	defer l.checks.Close()
 	l.writer, l.lease, l.probe = newWriter(client, options, l.metrics, l.wake), newLease(client, options, l.metrics), newAddressProbe(client, options)
 	l.guard = newGuard(options, l.wake, l.writer.rewrite, l.setFailed)
-	l.source = source.New(client, source.Options{Node: options.Node, ClusterCIDRs: options.ClusterCIDRs, SetKey: l.monitor.SetKey, Wake: l.wake, Log: options.Log})
+	setKey := func(key []byte) (err error) {
+		if err = l.monitor.SetKey(key); err == nil {
+			gossipKey = key
+		}
+		return err
+	}
+	l.source = source.New(client, source.Options{Node: options.Node, ClusterCIDRs: options.ClusterCIDRs, SetKey: setKey, Wake: l.wake, Log: options.Log})
 	l.meter, l.answers, l.proxy = meter.New(l.dataplane, l.wake.Signal, options.Log), answerReports{}, proxycheck.New(client, l.wake.Signal, options.Log)
 	options.Registerer.MustRegister(l.meter)
 	traces := &tracer.Tracer{Client: client, Node: options.Node, Traffic: l.meter.Traffic, Probing: l.meter.ExpectProbe, Log: options.Log}
