@@ -43,6 +43,7 @@ func TestKind(t *testing.T) {
 		{"ports-per-pod", portsPerPod},
 		{"node-addresses", nodeAddresses},
 		{"direct", directForwarding},
+		{"no-bpffs", withoutBPFFS},
 		{"metallb", metalLBObjects},
 		{"metrics", metricsAreServed},
 		{"tenant", tenantCannotWritePlans},
@@ -177,15 +178,54 @@ func nodeAddresses(t *testing.T, host outside) {
 	}
 }
 
+// directForwarding has connections spread over pods on several nodes, so some cross from the entry to another.
 func directForwarding(t *testing.T, host outside) {
 	apply(t, "direct.yaml")
 	for _, address := range ready(t, "direct") {
 		for protocol, port := range map[string]int{"tcp": 9000, "udp": 9009} {
-			if got := host.await(t, protocol, address, port); got.client != outside4 && got.client != outside6 {
-				t.Errorf("%s %s/%d: the pod saw the client as %s", address, protocol, port, got.client)
+			pods := map[string]bool{}
+			for range 24 {
+				got := host.await(t, protocol, address, port)
+				if pods[got.pod] = true; got.client != outside4 && got.client != outside6 {
+					t.Fatalf("%s %s/%d: %s saw the client as %s", address, protocol, port, got.pod, got.client)
+				}
+			}
+			if len(pods) != 2 {
+				t.Errorf("%s %s/%d reached only %v", address, protocol, port, pods)
 			}
 		}
 	}
+	if pinned := nodesWithOurPins(t); len(pinned) != len(nodes(t)) {
+		t.Errorf("only %v have pinned the programs", pinned)
+	}
+	checkHealth(t)
+}
+
+// withoutBPFFS takes the bpffs from a node, whose speaker must start and serve all the same.
+func withoutBPFFS(t *testing.T, host outside) {
+	upgrade(t, "--set", "speaker.cleanup=true")
+	for _, node := range nodes(t) {
+		run(t, "docker", "exec", node, "umount", "/sys/fs/bpf")
+	}
+	upgrade(t, "--set", "speaker.cleanup=false")
+	testenv.Eventually(t, patience, func() error {
+		if warnings := strings.Count(logs(), "no bpffs"); warnings != len(nodes(t)) {
+			return fmt.Errorf("%d speakers warn of it", warnings)
+		}
+		return nil
+	})
+	for _, address := range ready(t, "direct") {
+		for range 12 {
+			if got := host.await(t, "tcp", address, 9000); got.client != outside4 && got.client != outside6 {
+				t.Fatalf("%s: %s saw the client as %s", address, got.pod, got.client)
+			}
+		}
+	}
+	for _, node := range nodes(t) {
+		run(t, "docker", "exec", node, "mount", "-t", "bpf", "bpf", "/sys/fs/bpf")
+	}
+	kubectl(t, "-n %s rollout restart daemonset/lb-controller-speaker", namespace)
+	awaitRollout(t)
 }
 
 func metalLBObjects(t *testing.T, host outside) {

@@ -59,11 +59,16 @@ func unsafeUpgradesAreRefused(t *testing.T, _ outside) {
 	}
 }
 
-// converseWithAll holds a TCP connection and a UDP stream to each address of both VoIP Services.
+// converseWithAll holds a TCP connection and a UDP stream to each address of both VoIP Services, and several to the direct one.
 func converseWithAll(t *testing.T, host outside) (stop func()) {
 	var stops []func()
 	for _, address := range slices.Concat(ready(t, "voip"), ready(t, "routed")) {
 		stops = append(stops, host.converse(t, "tcp", address, 5060), host.converse(t, "udp", address, 30001))
+	}
+	for _, address := range ready(t, "direct") {
+		for range 4 {
+			stops = append(stops, host.converse(t, "tcp", address, 9000), host.converse(t, "udp", address, 9009))
+		}
 	}
 	return func() {
 		for _, stop := range stops {
@@ -129,10 +134,17 @@ func pluginOnMetal(t *testing.T, host outside) {
 	}
 }
 
-func nodesWithOurTables(t *testing.T) []string {
+// nodesThatList gives the nodes on which a command prints our name.
+func nodesThatList(t *testing.T, command string) []string {
 	return slices.DeleteFunc(nodes(t), func(node string) bool {
-		return !strings.Contains(run(t, "docker", "exec", node, "nft", "list", "tables"), "lb-controller")
+		return !strings.Contains(run(t, "docker", "exec", node, "sh", "-ec", command), "lb-controller")
 	})
+}
+
+func nodesWithOurPins(t *testing.T) []string { return nodesThatList(t, "ls /sys/fs/bpf") }
+
+func nodesWithOurTables(t *testing.T) []string {
+	return nodesThatList(t, "nft list tables; ls /sys/fs/bpf")
 }
 
 func uninstall(t *testing.T, host outside) {

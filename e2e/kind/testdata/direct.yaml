@@ -5,6 +5,7 @@ metadata:
   annotations:
     lb-controller.dev/ports: 9000-9009/udp
     lb-controller.dev/forwarding: direct
+    lb-controller.dev/affinity: flow
 spec:
   type: LoadBalancer
   ipFamilyPolicy: RequireDualStack
