@@ -7,7 +7,6 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
 // source is read from the first of its resources that the API server has.
@@ -29,11 +28,6 @@ var sources = []source{
 	{"Calico's pools", []string{"ippools.v1.crd.projectcalico.org", "ippools.v3.projectcalico.org"}, readSpec[calicoPool], merge},
 	{"Calico's blocks", []string{"blockaffinities.v1.crd.projectcalico.org", "blockaffinities.v3.projectcalico.org"}, readSpec[calicoBlock], merge},
 	{"Cilium's nodes", []string{"ciliumnodes.v2.cilium.io"}, readSpec[ciliumNode], merge},
-}
-
-func parseResource(text string) schema.GroupVersionResource {
-	resource, _ := schema.ParseResourceArg(text)
-	return *resource
 }
 
 // readSpec passes over an object that it cannot understand.

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"go4.org/netipx"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/lb-controller/lb-controller/internal/kube"
 )
@@ -64,8 +65,9 @@ func (w *Watcher) Prefixes() []netip.Prefix {
 func (w *Watcher) follow(ctx context.Context, s source) {
 	changed := kube.NewWake()
 	kind := &kube.Optional{What: "the CIDRs of " + s.name + " (check the speaker's ClusterRole, or pass --cluster-cidrs)", Wake: changed, Log: w.log}
-	for _, resource := range s.resources {
-		kind.Versions = append(kind.Versions, w.client.Dynamic.Resource(parseResource(resource)))
+	for _, name := range s.resources {
+		resource, _ := schema.ParseResourceArg(name)
+		kind.Versions = append(kind.Versions, w.client.Dynamic.Resource(*resource))
 	}
 	feed := kube.NewFeed(kind, kube.Filter{}, s.read, changed)
 	go feed.Run(ctx)

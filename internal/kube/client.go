@@ -44,8 +44,6 @@ type Client struct {
 	LoadBalancers *gentype.ClientWithList[*v1beta1.LoadBalancer, *v1beta1.LoadBalancerList]
 	Speakers      *gentype.ClientWithList[*v1beta1.Speaker, *v1beta1.SpeakerList]
 	AddressProbes *gentype.ClientWithList[*v1beta1.AddressProbe, *v1beta1.AddressProbeList]
-	Pools         *gentype.ClientWithList[*v1beta1.IPAddressPool, *v1beta1.IPAddressPoolList]
-	Peers         *gentype.ClientWithList[*v1beta1.BGPPeer, *v1beta1.BGPPeerList]
 
 	dialer *connrotation.Dialer
 }
@@ -98,8 +96,6 @@ func NewClient(config *rest.Config, component, namespace string) (*Client, error
 	client.Speakers = typed[v1beta1.Speaker, v1beta1.SpeakerList]("speakers", ours, codec, namespace)
 	client.AddressProbes = typed[v1beta1.AddressProbe, v1beta1.AddressProbeList]("addressprobes", ours, codec, namespace)
 	client.Server, _ = netip.ParseAddr(ours.Get().URL().Hostname())
-	client.Pools = typed[v1beta1.IPAddressPool, v1beta1.IPAddressPoolList]("ipaddresspools", ours, codec, namespace)
-	client.Peers = typed[v1beta1.BGPPeer, v1beta1.BGPPeerList]("bgppeers", ours, codec, namespace)
 	return client, nil
 }
 

@@ -64,7 +64,7 @@ func (o Object) At(path string) Position {
 // An error means that the input is unreadable.
 func Read(paths []string, stdin io.Reader) ([]Object, error) {
 	// Everything is loaded before anything is parsed, so that too much is refused at once.
-	l := loader{room: maxInput}
+	l := loader{room: maxInput, seen: map[string]bool{}}
 	for _, path := range paths {
 		if err := l.loadPath(path, stdin); err != nil {
 			return nil, err
@@ -137,9 +137,6 @@ func (l *loader) loadPath(path string, stdin io.Reader) error {
 func (l *loader) loadFile(path string, named bool) error {
 	if l.seen[filepath.Clean(path)] {
 		return nil
-	}
-	if l.seen == nil {
-		l.seen = map[string]bool{}
 	}
 	l.seen[filepath.Clean(path)] = true
 
