@@ -12,67 +12,63 @@ export PATH := $(CURDIR)/bin/tools:$(PATH)
 export XDG_CACHE_HOME ?= $(HOME)/.cache
 # Its entries hold absolute paths. Those of another checkout hide the nolint comments in this one.
 export GOLANGCI_LINT_CACHE := $(CURDIR)/bin/lint-cache
+# The race detector would otherwise wait a second as each program ends.
+export GORACE := atexit_sleep_ms=0
 
 # Network namespaces need root. Only the finished programs get it; the compiler never does.
-AS_ROOT = $(if $(filter 0,$(shell id -u)),,sudo )env 'PATH=$(PATH)' 'XDG_CACHE_HOME=$(XDG_CACHE_HOME)' \
-	'LB_LAB_BIN=$(CURDIR)/bin/lab' LB_TEST_REQUIRE=1
+AS_ROOT = $(if $(filter 0,$(shell id -u)),,sudo )env 'PATH=$(PATH)' 'XDG_CACHE_HOME=$(XDG_CACHE_HOME)' 'GORACE=$(GORACE)' \
+	'LB_LAB_BIN=$(CURDIR)/bin/lab' LB_LAB_RACE_BUILT=1 LB_TEST_REQUIRE=1
+# Without symbols, as in the images. Stack traces need none.
+GO_BUILD = go build -ldflags='-s -w'
 # lint runs vet.
 GO_TEST = go test -vet=off -count=1 -timeout=20m -exec "$(AS_ROOT)" $(TESTFLAGS)
 
 UNIT_PACKAGES ?= $(shell go list ./... | grep -v /e2e/)
-# The cloud SDKs take minutes to compile again for the race detector, and the drivers start no
-# goroutines. So these run without it, unless SDK_PACKAGES= is given.
-SDK_PACKAGES ?= $(shell go list -test -f '{{.ImportPath}} {{.Deps}}' $(UNIT_PACKAGES) | \
-	awk '/aws-sdk-go-v2.service|google.golang.org.api.compute|armnetwork/ { sub(/(_test|.test)$$/, "", $$1); print $$1 }' | sort -u)
 LAB_PACKAGES ?= $(shell go list ./e2e/... | grep -v /e2e/kind)
 
 .PHONY: build test demo setup generate generate-api check-generated lint vet unit lab lab-commands clean help
 
 build: ## Build the commands into bin/
-	go build -o bin/ ./cmd/...
+	$(GO_BUILD) -o bin/ ./cmd/...
 
-test: check-generated lint unit lab ## Install what is missing, then run every check but the kind test
+test: check-generated lint quick simulate unit lab ## Install what is missing, then run every check but the kind test
 
 demo: ## Show the examples working in the lab; with STAY=1 it stays up for your own kubectl
 	hack/setup.sh lab
-	go build -o bin/lab/ ./cmd/lb-controller ./e2e/demo
+	$(GO_BUILD) -o bin/lab/ ./cmd/lb-controller ./e2e/demo
 	@$(AS_ROOT) bin/lab/demo $(if $(STAY),-stay)
 
 setup: ## Install the programs that the tests need
 	hack/setup.sh
 
 # Files in mk/ add prerequisites of their own.
-generate: generate-api ## Regenerate the deep copies, CRDs, manifests and reference pages
+generate: generate-api ## Regenerate every generated file
 
 generate-api:
 	hack/setup.sh tools
 	controller-gen object paths=./api/... crd output:crd:dir=deploy/crds
 
 check-generated: setup ## Fail if `make generate` changes a file
-	@sums() { find api deploy docs -type f -exec sha256sum {} + | sort -k2; }; \
+	@sums() { find api deploy docs internal pkg -type f -exec sha256sum {} + | sort -k2; }; \
 	before=$$(sums); \
 	$(MAKE) --no-print-directory generate; \
 	diff <(echo "$$before") <(sums) || { echo 'These files were out of date. Commit them as they are now.' >&2; exit 1; }
 
-lint: setup ## Run golangci-lint
+lint: setup ## Run golangci-lint, which includes go vet
 	golangci-lint run ./...
 
 vet: ## Run go vet alone
 	go vet ./...
 
-unit: setup ## Run the unit tests with the race detector
-	$(call run-unit,$(shell go list $(UNIT_PACKAGES)),$(SDK_PACKAGES))
-
-define run-unit
-$(if $(filter-out $2,$1),CGO_ENABLED=1 $(GO_TEST) -race $(filter-out $2,$1))
-$(if $2,$(GO_TEST) $2)
-endef
+unit: setup ## Run the unit tests with the race detector, those that need root or a program too
+	CGO_ENABLED=1 $(GO_TEST) -race $(UNIT_PACKAGES)
 
 lab: setup lab-commands ## Run the lab scenarios; narrow with LAB_PACKAGES=./e2e/basics TESTFLAGS='-v -run Range'
 	$(GO_TEST) -p 1 $(LAB_PACKAGES)
 
 lab-commands:
-	go build -o bin/lab/ ./cmd/...
+	$(GO_BUILD) -o bin/lab/ ./cmd/...
+	CGO_ENABLED=1 $(GO_BUILD) -race -o bin/lab/lb-controller-race ./cmd/lb-controller
 
 clean: ## Remove what was built
 	rm -rf bin dist

@@ -2,11 +2,11 @@
 
 bench: ## Measure in the lab; METALLB=folder adds MetalLB, and BENCHFLAGS='-only scale -runs 5' narrows or widens
 	hack/setup.sh lab
-	go build -o bin/lab/ ./cmd/lb-controller ./e2e/bench
+	$(GO_BUILD) -o bin/lab/ ./cmd/lb-controller ./e2e/bench
 	@$(AS_ROOT) bin/lab/bench $(if $(METALLB),-metallb $(abspath $(METALLB))) $(BENCHFLAGS)
 
 SEED ?= 1
 DURATION ?= 30m
 
 storm: setup lab-commands ## Run the long fault test, with SEED=1 for DURATION=30m
-	$(GO_TEST) -timeout=0 -v ./e2e/storm -seed=$(SEED) -duration=$(DURATION)
+	$(GO_TEST) -timeout=0 -v ./e2e/storm -seed=$(SEED) -duration=$(DURATION) -race-detector=false

@@ -98,25 +98,25 @@ func (s *storm) remove(w *workload) {
 func (s *storm) changeSome(count int) {
 	for range count {
 		name := fmt.Sprint("s", s.random.IntN(serviceNames))
-		switch w, dice := s.services[name], s.random.IntN(12); {
-		case dice == 0:
+		switch w, roll := s.services[name], s.random.IntN(12); {
+		case roll == 0:
 			s.changeSparePool()
 		case w == nil:
 			s.createRandom(name)
-		case dice <= 2:
+		case roll <= 2:
 			s.remove(w)
-		case dice == 3:
+		case roll == 3:
 			s.remove(w)
 			s.createRandom(name)
-		case dice <= 6:
+		case roll <= 6:
 			w.ports, w.picked = pick(s, portChoices), ""
 			s.logf("set the ports of %s to %q", name, w.ports.text)
 			s.Annotate(name, v1beta1.AnnotationPorts, w.ports.text)
-		case dice == 7:
+		case roll == 7:
 			w.pool, w.address, w.picked = pick(s, []string{"lan", "routed", "spare"}), "", ""
 			s.logf("move %s to pool %s", name, w.pool)
 			s.Annotate(name, v1beta1.AnnotationPool, w.pool)
-		case dice <= 9 && len(w.pods) > 0 || len(w.pods) == 3:
+		case roll <= 9 && len(w.pods) > 0 || len(w.pods) == 3:
 			i := s.random.IntN(len(w.pods))
 			s.logf("remove pod %s", w.pods[i].Name)
 			w.pods[i].Remove()

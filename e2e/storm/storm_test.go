@@ -5,6 +5,7 @@ package storm_test
 import (
 	"flag"
 	"fmt"
+	"log"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -16,12 +17,20 @@ import (
 var (
 	seed     = flag.Uint64("seed", 1, "seed of the changes and the faults")
 	duration = flag.Duration("duration", 0, "how long to go on; by default until each fault has happened once")
+	race     = flag.Bool("race-detector", true, "run the controllers and the speakers under the race detector")
 )
 
 // pastEveryLease is added to some faults of a long storm, so that Leases and restart holds run out.
 const pastEveryLease = 40 * time.Second
 
-func TestMain(m *testing.M) { lab.Main(m) }
+func TestMain(m *testing.M) {
+	if flag.Parse(); *race {
+		if err := buildRaceBinary(); err != nil {
+			log.Fatal(err)
+		}
+	}
+	lab.Main(m)
+}
 
 type storm struct {
 	*lab.Lab
@@ -62,11 +71,19 @@ func TestStorm(t *testing.T) {
 
 func start(t *testing.T) *storm {
 	s := &storm{
-		Lab: lab.Start(t, lab.Options{}), t: t, random: rand.New(rand.NewPCG(*seed, 0)),
+		Lab: lab.Start(t, lab.Options{Manual: true}), t: t, random: rand.New(rand.NewPCG(*seed, 0)),
 		services: map[string]*workload{}, usage: map[string]usage{},
 	}
 	second := s.Process(s.Control, "controller-2", lab.Binary(), append(slices.Clone(s.Controller.Args), "--metrics-address=:7959")...)
 	second.Env = s.Controller.Env
+	if *race {
+		ours := []*lab.Process{s.Controller, second}
+		for _, node := range s.Nodes {
+			ours = append(ours, node.Speaker)
+		}
+		s.underRaceDetector(ours...)
+	}
+	s.StartOurs()
 	second.Start()
 	s.controllers = map[*lab.Process]int{s.Controller: 7958, second: 7959}
 
@@ -93,7 +110,7 @@ func (s *storm) round(number int, drawn []fault) {
 	if s.APIServer.Running() {
 		s.changeSome(5)
 	}
-	// Not a wait for anything: how long the faults last is part of the dice.
+	// Not a wait for anything: how long the faults last is drawn from the seed too.
 	lasts := time.Duration(s.random.IntN(2500)) * time.Millisecond
 	if *duration > 0 && s.random.IntN(10) == 0 {
 		lasts += pastEveryLease

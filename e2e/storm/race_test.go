@@ -1,0 +1,47 @@
+package storm_test
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+
+	"github.com/lb-controller/lb-controller/e2e/lab"
+	"github.com/lb-controller/lb-controller/internal/testenv"
+)
+
+// raceVar is set when the caller has built raceBinary already.
+const raceVar = "LB_LAB_RACE_BUILT"
+
+// raceBinary is lb-controller with the race detector.
+func raceBinary() string { return lab.Command("lb-controller-race") }
+
+// buildRaceBinary must come before the private namespaces, which have no network.
+func buildRaceBinary() error {
+	if testenv.Inside() || os.Geteuid() != 0 || os.Getenv(raceVar) != "" {
+		return nil
+	}
+	build := exec.Command("go", "build", "-race", "-buildvcs=false", "-o", raceBinary(), "./cmd/lb-controller")
+	build.Dir, build.Env = lab.Root(), append(os.Environ(), "CGO_ENABLED=1")
+	if out, err := build.CombinedOutput(); err != nil {
+		return fmt.Errorf("building lb-controller with the race detector: %w\n%s", err, out)
+	}
+	return nil
+}
+
+// underRaceDetector has processes, which are yet to start, fail the storm with any report. The
+// logs are read since a process that is killed, as most here are, has no exit code to tell it by.
+func (s *storm) underRaceDetector(processes ...*lab.Process) {
+	for _, p := range processes {
+		p.Program = raceBinary()
+	}
+	s.t.Cleanup(func() {
+		for _, p := range processes {
+			p.Stop()
+			if _, report, found := strings.Cut(p.Log(), "WARNING: DATA RACE"); found {
+				report, _, _ = strings.Cut(report, "==================")
+				s.t.Errorf("%s has a data race:%s", p.Name, report)
+			}
+		}
+	})
+}
