@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Builds the images, creates a kind cluster, runs the scenarios and deletes the cluster.
 # Arguments go to the test binary, as in: run.sh -test.run 'TestKind/(install|layer2)'
+# With --fetch it only downloads what it needs.
 #
 # LB_KIND_ENGINE=docker uses the machine's Docker and kind's stock node image;
 # LB_KIND_ENGINE=private builds both (see offline/). By default it is docker if one answers.
@@ -53,6 +54,7 @@ if [[ $engine == private ]]; then
 	export LB_KIND_MODULE
 	wrapper=("$here/offline/engine.sh" "$LB_KIND_CACHE")
 fi
+[[ ${1:-} != --fetch ]] || exit 0
 
 export LB_KIND_IMAGES=$work/images CGO_ENABLED=0
 
