@@ -80,11 +80,6 @@ func TestDirectTransferOutlivesItsEntryNodeAndAScaleUp(t *testing.T) {
 
 		next.WaitPods(start("files-2", home))
 		transfer(t, "after a scale-up", conns)
-		for _, node := range []*lab.Node{home, next} {
-			if flows := node.Run(t, "conntrack", "-L"); strings.Contains(flows, "port=30000 ") {
-				t.Errorf("%s tracks direct flows:\n%s", node.Name, flows)
-			}
-		}
 	})
 }
 

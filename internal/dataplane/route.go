@@ -118,13 +118,12 @@ func (s *State) Lookup(protocol ports.Protocol, client netip.Addr, to netip.Addr
 
 // IsInside reports whether an address is a pod's, a node's or a Service's.
 func (s *State) IsInside(ip netip.Addr) bool {
-	pod := s.Pods[ip]
-	return pod != nil && pod.Local || s.Addresses[ip] != nil || s.Cluster != nil && s.Cluster.Inside.Contains(ip)
+	return s.Pods[ip] != nil || s.Addresses[ip] != nil || s.Cluster != nil && s.Cluster.Inside.Contains(ip)
 }
 
 // Identity gives the source with which a packet that a local pod sends first leaves the cluster, if that is a Service's.
 func (s *State) Identity(protocol ports.Protocol, from netip.AddrPort, to netip.Addr) (netip.AddrPort, bool) {
-	if pod := s.Pods[from.Addr()]; pod != nil && pod.Local && !s.IsInside(to) {
+	if pod := s.Pods[from.Addr()]; pod != nil && !s.IsInside(to) {
 		if r := pod.Identities.Find(protocol, from.Port()); r != nil {
 			return netip.AddrPortFrom(r.Address, r.Target+(from.Port()-r.First)), true
 		}

@@ -183,9 +183,8 @@ type Egress struct {
 	Ports   ports.Range
 }
 
-// Pod is a pod on this node with an address of its own, or a direct Service's pod on another.
+// Pod is a pod on this node with an address of its own.
 type Pod struct {
-	Local bool
 	// Identities are by the pod's ports. What it sends from one to the outside leaves from the
 	// route's Address, and from its Target port onwards.
 	Identities Routes

@@ -90,18 +90,26 @@ func (b behaviour) OnlyDrainingPodsStillServe(t *testing.T) {
 	Equal(t, "clients of a1", count(r.PodsOf(0, 1, 10, 53), "a1"), 10)
 }
 
-func (b behaviour) SessionAffinity(t *testing.T) {
-	b.driver.EachFamily(t, func(t *testing.T, r *Rig, f Family) {
+func (b behaviour) Affinity(t *testing.T) {
+	b.driver.EachMode(t, func(t *testing.T, r *Rig, f Family, mode v1beta1.Forwarding) {
 		r.Serve("a1 a2 a3", 53)
-		s := NewService("dns", nat, "spec:53/tcp+udp", "a1 a2 a3")
-		for seconds, want := range map[int32]int{0: 3, 10800: 1} {
-			s.AffinitySeconds = seconds
+		for _, c := range []struct {
+			listeners string
+			affinity  v1beta1.Affinity
+			seconds   int32
+			pods      int
+		}{
+			{"spec:53/tcp", "", 0, 3}, {"spec:53/tcp", "", 10800, 1}, {"spec:53/tcp", v1beta1.AffinityClient, 0, 1},
+			{"50-59/tcp", "", 0, 1}, {"50-59/tcp", v1beta1.AffinityFlow, 0, 3},
+		} {
+			s := NewService("dns", mode, c.listeners, "a1 a2 a3")
+			s.Affinity, s.AffinitySeconds = c.affinity, c.seconds
 			r.Apply(s)
 			pods := map[string]bool{}
 			for range 60 {
 				pods[r.Client(f, 1).Ask(t, "tcp", VIP.At(f, 53)).Pod] = true
 			}
-			Equal(t, fmt.Sprintf("pods that one client met with an affinity of %d s", seconds), len(pods), want)
+			Equal(t, fmt.Sprint("pods that one client met with ", c), len(pods), c.pods)
 		}
 	})
 }

@@ -14,8 +14,8 @@ import (
 	"github.com/lb-controller/lb-controller/internal/testenv"
 )
 
-// Overlay carries the pod traffic between the first two nodes in VXLAN, until the test ends.
-func (r *Rig) Overlay() {
+// overlay carries the pod traffic between the first two nodes in VXLAN, until the test ends.
+func (r *Rig) overlay() {
 	for i, node := range r.Nodes[:2] {
 		own, other := i+1, 2-i
 		node.IP(r.t, fmt.Sprintf("link add vx.1 up type vxlan id 1 dstport 8472 dev eth0 remote 192.0.2.1%d", other),
@@ -98,4 +98,17 @@ func (b behaviour) UnknownCIDRsAreReported(t *testing.T) {
 	a.SetClusterCIDRs([]netip.Prefix{netip.MustParsePrefix("10.244.0.0/16"), netip.MustParsePrefix("fd00:244::/32")})
 	r.Apply()
 	Equal(t, "the faults with the flag", a.FaultList(), "")
+}
+
+func (b behaviour) OverVXLANWithStrictReversePathFilters(t *testing.T) {
+	b.driver.EachMode(t, func(t *testing.T, r *Rig, f Family, mode v1beta1.Forwarding) {
+		r.overlay()
+		r.Serve("a2", 5060)
+		r.Apply(NewService("sip", mode, "5000-5999/tcp+udp", "a2"))
+		defer r.ForgetMTUs()
+		_, err := Exchange(r.Client(f, 1).Connect(t, "tcp", VIP.At(f, 5060)), 3000, Patience)
+		Must(t, err)
+		r.Client(f, 1).Reaches(t, "udp", VIP.At(f, 5060), "a2", 5060)
+		Equal(t, "the faults", r.Agents[1].FaultList(), "")
+	})
 }

@@ -38,7 +38,7 @@ func (r *Rig) Counted(s *Service) (sum dataplane.Counts, drops map[dataplane.Dro
 }
 
 func (b behaviour) EachPacketCountsOnceForItsService(t *testing.T) {
-	b.driver.EachCountedMode(t, func(t *testing.T, r *Rig, f Family, mode v1beta1.Forwarding) {
+	b.driver.EachMode(t, func(t *testing.T, r *Rig, f Family, mode v1beta1.Forwarding) {
 		r.Serve("a1 a2", 53, 54, 20000)
 		alone, first, second := NewService("alone", mode, "20000-20099/udp", "a2").At(OtherVIP), NewService("first", mode, "spec:53/udp", "a1"), NewService("second", mode, "spec:54/udp", "a1")
 		r.Apply(alone, first, second)
@@ -62,7 +62,7 @@ func (b behaviour) EachPacketCountsOnceForItsService(t *testing.T) {
 }
 
 func (b behaviour) WhatAPodSendsFirstIsCounted(t *testing.T) {
-	b.driver.EachCountedMode(t, func(t *testing.T, r *Rig, f Family, mode v1beta1.Forwarding) {
+	b.driver.EachMode(t, func(t *testing.T, r *Rig, f Family, mode v1beta1.Forwarding) {
 		r.Outside.Serve(t, 7)
 		s := NewService("rtp", mode, "20000-20099/udp", "a1")
 		r.Apply(s)
@@ -75,7 +75,7 @@ func (b behaviour) WhatAPodSendsFirstIsCounted(t *testing.T) {
 }
 
 func (b behaviour) ARefusalIsNoAnswer(t *testing.T) {
-	b.driver.EachCountedMode(t, func(t *testing.T, r *Rig, f Family, mode v1beta1.Forwarding) {
+	b.driver.EachMode(t, func(t *testing.T, r *Rig, f Family, mode v1beta1.Forwarding) {
 		s := NewService("deaf", mode, "spec:80/tcp+udp", "a2")
 		r.Apply(s)
 		r.Client(f, 1).IsRefused(t, "tcp", VIP.At(f, 80))
@@ -86,7 +86,7 @@ func (b behaviour) ARefusalIsNoAnswer(t *testing.T) {
 }
 
 func (b behaviour) DropsAreCountedByReason(t *testing.T) {
-	b.driver.EachCountedMode(t, func(t *testing.T, r *Rig, f Family, mode v1beta1.Forwarding) {
+	b.driver.EachMode(t, func(t *testing.T, r *Rig, f Family, mode v1beta1.Forwarding) {
 		closed, empty, far := NewService("closed", mode, "spec:1/udp", "a1"), NewService("empty", mode, "spec:2/udp", "a1?"), NewService("far", mode, "spec:3/udp", "a2")
 		closed.SourceRanges, far.ExternalLocal = Prefixes("10.0.0.0/8"), true
 		unproxied := NewService("unproxied", proxy, "spec:4/udp", "a1")
@@ -100,7 +100,7 @@ func (b behaviour) DropsAreCountedByReason(t *testing.T) {
 }
 
 func (b behaviour) AFirewallShowsInThePassages(t *testing.T) {
-	b.driver.EachCountedMode(t, func(t *testing.T, r *Rig, f Family, mode v1beta1.Forwarding) {
+	b.driver.EachMode(t, func(t *testing.T, r *Rig, f Family, mode v1beta1.Forwarding) {
 		r.Serve("a1", 20000)
 		s := NewService("rtp", mode, "20000-20099/udp", "a1")
 		r.Apply(s)
@@ -130,7 +130,7 @@ func (b behaviour) WhatTheProxyTakesIsCounted(t *testing.T) {
 }
 
 func (b behaviour) AProbeLeavesItsClientNoPod(t *testing.T) {
-	b.driver.EachCountedMode(t, func(t *testing.T, r *Rig, f Family, mode v1beta1.Forwarding) {
+	b.driver.EachMode(t, func(t *testing.T, r *Rig, f Family, mode v1beta1.Forwarding) {
 		r.Serve("a1 b1", 20000)
 		s := NewService("sip", mode, "20000-20099/tcp+udp", "a1")
 		r.Apply(s)
@@ -141,9 +141,4 @@ func (b behaviour) AProbeLeavesItsClientNoPod(t *testing.T) {
 		r.Apply()
 		Equal(t, "clients of the draining pod", count(r.PodsOf(f, 1, 20, 20000), "a1"), 0)
 	})
-}
-
-// EachCountedMode is EachMode for the modes that have counters.
-func (d Driver) EachCountedMode(t *testing.T, test func(t *testing.T, r *Rig, f Family, mode v1beta1.Forwarding)) {
-	d.EachFamily(t, func(t *testing.T, r *Rig, f Family) { test(t, r, f, nat) })
 }

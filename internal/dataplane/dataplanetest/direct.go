@@ -12,7 +12,10 @@ import (
 	"github.com/lb-controller/lb-controller/internal/testenv"
 )
 
-func (b behaviour) DirectKeepsNoStateAndOutlivesItsEntryNode(t *testing.T) {
+func (b behaviour) DirectOutlivesItsEntryNode(t *testing.T) {
+	if !b.driver.Programs {
+		return // As nat it does not.
+	}
 	b.driver.EachFamily(t, func(t *testing.T, r *Rig, f Family) {
 		r.Serve("a2 b2 a3", 8080)
 		s := NewService("s", direct, "spec:80->8080/tcp 1000-1999/udp", "a2 b2")
@@ -34,9 +37,6 @@ func (b behaviour) DirectKeepsNoStateAndOutlivesItsEntryNode(t *testing.T) {
 		check("after a scale-up")
 		r.EnterAt(1)
 		check("through the pods' node, which has heard them answer")
-		for _, node := range r.Nodes {
-			Equal(t, "conntrack entries on "+node.Name, fmt.Sprint(node.Flows(t, Outsider(1)[f])), "[]")
-		}
 	})
 }
 
@@ -116,6 +116,9 @@ func checkError(t *testing.T, conn net.PacketConn, from, to netip.AddrPort) (sen
 func (b behaviour) DirectErrorsNameNoPod(t *testing.T) {
 	b.driver.EachFamily(t, func(t *testing.T, r *Rig, f Family) {
 		pod, peer := r.Pods["a2"], r.Outside.Addrs.At(f, 4000)
+		if !b.driver.Programs {
+			r.EnterAt(1) // As nat, a pod sends from the address only on the node that announces.
+		}
 		r.Apply(NewService("s", direct, "100-109->200-209/udp", "a2"))
 		atClient, atPod := r.Outside.ListenRaw(t, f, icmpOf(f)), pod.ListenRaw(t, f, icmpOf(f))
 
@@ -133,7 +136,6 @@ func (b behaviour) DirectStreamFollowsANewTargetPortAtOnce(t *testing.T) {
 		r.Apply(NewService("s", direct, "1000-1009/udp", "a2"))
 		conn := r.Client(f, 1).Connect(t, "udp", VIP.At(f, 1000))
 		Equal(t, "the pod's port", AskOn(t, conn).Port, 1000)
-		// The first packet of each version leaves a verdict, which the next one goes by.
 		r.Apply(NewService("s", direct, "1000-1009->2000-2009/udp", "a2"))
 		for range 2 {
 			Equal(t, "the pod's port after the edit", AskOn(t, conn).Port, 2000)

@@ -59,7 +59,8 @@ func (b behaviour) StreamFollowsThePods(t *testing.T) {
 					want string
 				}{
 					{func() {}, "a1:53"},
-					{func() { s.Pods = "a1? a2" }, "a2:53"},
+					{func() { s.Pods = "a1? a2" }, map[bool]string{false: "a2:53", true: "a1:53"}[b.driver.Programs]},
+					{func() { s.Pods = "a2" }, "a2:53"},
 					{func() { s.NamedPorts[0].Number = 54 }, "a2:54"},
 					{func() { s.Pods = "" }, ":0"},
 					{func() { s.Pods = "a1" }, "a1:54"},

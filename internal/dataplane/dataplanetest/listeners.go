@@ -23,7 +23,7 @@ func (b behaviour) RangesAndMixedProtocols(t *testing.T) {
 			c.Reaches(t, "tcp", VIP.At(f, 5060), pod, 5060)
 			for _, port := range []uint16{5060, 16384, 20000, 32767} {
 				a := c.Reaches(t, "udp", VIP.At(f, port), pod, port)
-				Equal(t, pod+" sees the client", a.Source.Addr() == c.Source.Addr(), mode == direct || pod == "a1")
+				Equal(t, pod+" sees the client", a.Source.Addr() == c.Source.Addr(), b.driver.Programs || pod == "a1")
 			}
 			c.IsRefused(t, "udp", VIP.At(f, 16383))
 			c.IsRefused(t, "udp", VIP.At(f, 32768))
@@ -58,9 +58,9 @@ func (b behaviour) ShiftedRangeWithAPortOfItsOwnInside(t *testing.T) {
 }
 
 func (b behaviour) TwoPortsWithOneTarget(t *testing.T) {
-	b.driver.EachFamily(t, func(t *testing.T, r *Rig, f Family) {
+	b.driver.EachMode(t, func(t *testing.T, r *Rig, f Family, mode v1beta1.Forwarding) {
 		r.Serve("a1", 8080)
-		r.Apply(NewService("web", nat, "spec:80->8080/udp spec:81->8080/udp 100-110/udp", "a1"))
+		r.Apply(NewService("web", mode, "spec:80->8080/udp spec:81->8080/udp 100-110/udp", "a1"))
 		c := Client{r.Outside, Outsider(1).At(f, 4000)}
 		c.Reaches(t, "udp", VIP.At(f, 80), "a1", 8080)
 		c.Reaches(t, "udp", VIP.At(f, 81), "a1", 8080)

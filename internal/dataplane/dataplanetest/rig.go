@@ -59,9 +59,12 @@ func (d Driver) EachFamily(t *testing.T, test func(t *testing.T, r *Rig, f Famil
 	}
 }
 
-// EachMode runs a test for both families in nat and in direct.
+// EachMode runs a test for both families in nat and in direct. A back end with Programs leaves nat to another.
 func (d Driver) EachMode(t *testing.T, test func(t *testing.T, r *Rig, f Family, mode v1beta1.Forwarding)) {
 	for _, mode := range []v1beta1.Forwarding{nat, direct} {
+		if mode == nat && d.Programs {
+			continue
+		}
 		t.Run(string(mode), func(t *testing.T) {
 			d.EachFamily(t, func(t *testing.T, r *Rig, f Family) { test(t, r, f, mode) })
 		})

@@ -87,7 +87,7 @@ func listenersOf(ip netip.Addr, address *dataplane.Address, cluster *dataplane.C
 // setPod writes from which address a local pod sends.
 func (c *config) setPod(ip netip.Addr, pod *dataplane.Pod) {
 	identities := map[programs.PortKey]programs.Identity{}
-	if pod != nil && pod.Local {
+	if pod != nil {
 		for r := range pod.Identities.Each {
 			if r.Direct {
 				identity := programs.Identity{Address: r.Address.As16(), Shift: r.Target - r.First}
@@ -109,7 +109,7 @@ func (c *config) setLocalPod(ip netip.Addr, pod *dataplane.Pod) {
 			local.FirstPort, local.Ports = run.First, uint16(run.Len())
 		}
 		entry[ip.As16()] = local
-	} else if pod != nil && pod.Local || c.localEndpoints[ip] > 0 {
+	} else if pod != nil || c.localEndpoints[ip] > 0 {
 		entry[ip.As16()] = programs.LocalPod{}
 	}
 	c.localPods.set(ip, entry)

@@ -30,6 +30,7 @@ var bpffs = sync.OnceValues(func() (string, error) {
 // driverWith lets a test change each node's options.
 func driverWith(change func(node string, options *Options)) dataplanetest.Driver {
 	return dataplanetest.Driver{
+		Programs: true,
 		New: func(node string, wake func(), log *slog.Logger) (dataplane.Backend, error) {
 			dir, err := bpffs()
 			if err != nil {

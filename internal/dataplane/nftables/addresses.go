@@ -9,30 +9,24 @@ import (
 	"github.com/lb-controller/lb-controller/pkg/ports"
 )
 
-// elements gathers each element once.
-type elements struct {
-	list []ruleset.Element
-	seen map[ruleset.Element]bool
-}
+type elements []ruleset.Element
 
-func (l *elements) add(more ...ruleset.Element) {
-	for _, e := range more {
-		if !l.seen[e] {
-			l.seen[e], l.list = true, append(l.list, e)
-		}
-	}
-}
+func (l *elements) add(more ...ruleset.Element) { *l = append(*l, more...) }
 
 // addressElements is for an address as a Service's, and as a pod's.
 func (t *tables) addressElements(addr netip.Addr) []ruleset.Element {
-	out := elements{seen: map[ruleset.Element]bool{}}
+	var out elements
 	if address := t.Addresses[addr]; address != nil {
 		t.addAddress(&out, addr, address)
 	}
 	if pod := t.Pods[addr]; pod != nil {
 		t.addPod(&out, addr, pod)
 	}
-	return out.list
+	seen := make(map[ruleset.Element]bool, len(out))
+	return slices.DeleteFunc(out, func(e ruleset.Element) (repeated bool) {
+		repeated, seen[e] = seen[e], true
+		return repeated
+	})
 }
 
 func (t *tables) addAddress(out *elements, addr netip.Addr, address *dataplane.Address) {
@@ -57,12 +51,10 @@ func (t *tables) addAddress(out *elements, addr netip.Addr, address *dataplane.A
 			out.add(ruleset.Proxied(addr, r.Protocol, r.First, t.numbers.service(r.Service))...)
 			continue
 		}
-		id, sources := t.numbers.of(r.Service, r.Pods), ruleset.SourceList(t.numbers.service(r.Service))
-		if out.add(ruleset.Listener(addr, r.Span, form, id)...); r.Direct {
-			out.add(ruleset.Stateless(addr))
-		}
+		id, sources := t.numberOf(r.Service, r.Pods), ruleset.SourceList(t.numbers.service(r.Service))
+		out.add(ruleset.Listener(addr, r.Span, form, id)...)
 		if r.Inside != nil {
-			inside := t.numbers.of(r.Service, r.Inside)
+			inside := t.numberOf(r.Service, r.Inside)
 			if out.add(ruleset.InsidePodSet(addr, id, inside)...); r.Restricted {
 				out.add(ruleset.Restricted(addr, inside, sources))
 			}
@@ -77,9 +69,7 @@ func (t *tables) addAddress(out *elements, addr netip.Addr, address *dataplane.A
 }
 
 func (t *tables) addPod(out *elements, addr netip.Addr, pod *dataplane.Pod) {
-	if pod.Local {
-		out.add(ruleset.LocalPod(addr))
-	}
+	out.add(ruleset.LocalPod(addr))
 	if pod.Egress != nil {
 		if out.add(ruleset.Egress(addr)); !t.Cluster.Programs || !pod.Egress.Address.IsValid() {
 			out.add(ruleset.Blocked(addr))
@@ -87,13 +77,14 @@ func (t *tables) addPod(out *elements, addr netip.Addr, pod *dataplane.Pod) {
 	}
 	shifts := map[*dataplane.PodSet]bool{}
 	for r, form := range withForms(pod.Identities) {
-		id := t.numbers.of(r.Service, r.Pods)
-		out.add(ruleset.Identity(addr, r.Span, form, id)...)
-		if out.add(ruleset.SourceAddress(addr, id, r.Address)); pod.Local {
-			if out.add(ruleset.Identified(addr)); r.Pods.Direct {
-				out.add(ruleset.Stateless(addr))
-			}
+		if !isAnswered(r, &t.State) {
+			continue
 		}
+		id := t.numberOf(r.Service, r.Pods)
+		if out.add(append(ruleset.Identity(addr, r.Span, form, id), ruleset.Identified(addr))...); id&ruleset.Direct != 0 {
+			continue
+		}
+		out.add(ruleset.SourceAddress(addr, id, r.Address))
 		if _, known := shifts[r.Pods]; !known {
 			shifts[r.Pods] = slices.ContainsFunc(r.Pods.Listeners, isShiftedRange)
 		}
@@ -103,8 +94,14 @@ func (t *tables) addPod(out *elements, addr netip.Addr, pod *dataplane.Pod) {
 		}
 	}
 	for _, r := range pod.Slices {
-		out.add(append(ruleset.Slice(r.Address, addr, r.Range), ruleset.Stateless(addr))...)
+		out.add(ruleset.Slice(r.Address, addr, r.Range)...)
 	}
+}
+
+// isAnswered reports whether an identity is of use. A node that serves a direct Service as nat gets
+// answers only while it announces. Before any pod serves, nobody does, and media may go out all the same.
+func isAnswered(identity *dataplane.Route, state *dataplane.State) bool {
+	return !identity.Direct || state.Cluster.Programs || state.Services[identity.Service].Announcing || !identity.Pods.Serves()
 }
 
 // withForms yields the routes, and how each is kept. The oldest range of a protocol is the shared one, so that no

@@ -112,15 +112,16 @@ func TestAnyChangesLeadToWhatAFreshStartWouldLoad(t *testing.T) {
 func TestSetsWhoseNumbersCollideStayApart(t *testing.T) {
 	s := &dataplane.Service{PodSets: []*dataplane.PodSet{{}}}
 	alone, n := newNumbers(), newNumbers()
+	key := numberKey{service: "a"}
 	alone.assign("a", nil, s)
-	hashed := alone.of("a", s.PodSets[0])
+	hashed := alone.byKey[key]
 	n.owners[hashed] = "other"
 	n.assign("a", nil, s)
-	number := n.of("a", s.PodSets[0])
+	number := n.byKey[key]
 	equal(t, "the numbers differ", number != hashed, true)
 	delete(n.owners, hashed)
 	n.assign("a", s, s)
-	equal(t, "the number after an edit", n.of("a", s.PodSets[0]), number)
+	equal(t, "the number after an edit", n.byKey[key], number)
 	n.assign("a", s, nil)
 	equal(t, "numbers in use", len(n.owners)+len(n.byKey), 0)
 }

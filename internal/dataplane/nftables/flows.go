@@ -66,13 +66,18 @@ func wrongInbound(flow conntrack.Flow, state *dataplane.State, gone removal) boo
 	switch {
 	case verdict == dataplane.HealthCheck, verdict == dataplane.Proxied && translated:
 		return false
+	case address == nil && !translated:
+		// If a program gave it to this pod, nothing rewrites its answers any more.
+		return !established(flow) && gone.identities.Contains(protocol, port) && !state.IsInside(client) && identityOf(flow.Destination, protocol, state) == nil
 	case pods == nil && !translated:
 		return exclusive && !flow.Answered
 	case pods == nil:
 		// Elsewhere than on an exclusive address, kube-proxy may have taken the port over.
 		return gone.listeners.Contains(protocol, port) && (exclusive || gone.wasExclusive || !established(flow))
-	case verdict == dataplane.Denied, route.Direct && !state.IsInside(client):
+	case verdict == dataplane.Denied:
 		return true
+	case route.Direct && state.Cluster.Programs && gone.listeners.Contains(protocol, port) && !state.IsInside(client) && state.Pods[flow.NewDestination.Addr()] != nil:
+		return true // It was nat's. Its packets now come translated, and the entry would take their answers.
 	case established(flow):
 		return false
 	case !translated && verdict != dataplane.Forwarded:
@@ -90,8 +95,22 @@ func wrongOutbound(flow conntrack.Flow, state *dataplane.State, gone removal) bo
 	if pod := state.Pods[flow.Source.Addr()]; pod != nil && pod.Egress != nil {
 		return flow.NewSource != flow.Source || !state.Cluster.Programs
 	}
-	if source, ok := state.Identity(protocol, flow.Source, flow.Destination.Addr()); ok {
-		return flow.NewSource != source
+	r := identityOf(flow.Source, protocol, state)
+	switch port := flow.Source.Port(); {
+	case r == nil:
+		return gone.identities.Contains(protocol, port)
+	case r.Direct && state.Cluster.Programs:
+		return flow.NewSource != flow.Source
+	default:
+		return flow.NewSource != netip.AddrPortFrom(r.Address, r.Target+(port-r.First))
 	}
-	return gone.identities.Contains(protocol, flow.Source.Port())
+}
+
+func identityOf(pod netip.AddrPort, protocol ports.Protocol, state *dataplane.State) *dataplane.Route {
+	if local := state.Pods[pod.Addr()]; local != nil {
+		if r := local.Identities.Find(protocol, pod.Port()); r != nil && isAnswered(r, state) {
+			return r
+		}
+	}
+	return nil
 }

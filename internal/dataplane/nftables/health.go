@@ -1,10 +1,7 @@
 package nftables
 
 import (
-	"errors"
 	"fmt"
-	"maps"
-	"net/netip"
 	"os"
 	"slices"
 
@@ -29,8 +26,6 @@ type health struct {
 	firewalls []ruleset.Firewall
 	// answersARP is true if IPVS makes the node answer for Services' addresses, and we cannot prevent it.
 	answersARP bool
-	// strictTunnels is set while a direct Service has a pod here.
-	strictTunnels []string
 }
 
 func openHealth(rules *ruleset.Kernel) (*health, error) {
@@ -62,14 +57,7 @@ func (h *health) check(state *dataplane.State, firewalled, due bool) (err error)
 		return err
 	}
 	h.answersARP = !h.rules.FiltersARP() && !strictARP() && hasIPVS(h.links)
-	var tunnelsErr error
-	if h.strictTunnels = nil; slices.ContainsFunc(slices.Collect(maps.Keys(state.Pods)), func(ip netip.Addr) bool {
-		fromOtherNodes := func(r *dataplane.Route) bool { return r.Direct && r.Inside == nil }
-		return ip.Is4() && state.Pods[ip].Local && slices.ContainsFunc(slices.Collect(state.Pods[ip].Identities.Each), fromOtherNodes)
-	}) {
-		h.strictTunnels, tunnelsErr = strictTunnels(h.links)
-	}
-	return errors.Join(err, tunnelsErr)
+	return err
 }
 
 // strictARP reports whether the kernel answers ARP only for the addresses of the link that was asked.
@@ -90,8 +78,11 @@ func (b *Backend) Faults() (faults []v1beta1.Fault) {
 	if len(b.tables.Services) == 0 {
 		return nil
 	}
-	if message := b.health.blocked(); message != "" {
-		faults = append(faults, v1beta1.Fault{Reason: reasonForwardingBlocked, Message: message})
+	if i := slices.IndexFunc(b.health.firewalls, isClosed); i >= 0 {
+		faults = append(faults, v1beta1.Fault{
+			Reason:  reasonForwardingBlocked,
+			Message: fmt.Sprintf("The nftables chain %q drops every new forwarded flow. Accept traffic to and from the pods there.", b.health.firewalls[i].Name),
+		})
 	}
 	if b.health.answersARP {
 		faults = append(faults, v1beta1.Fault{
@@ -101,16 +92,4 @@ func (b *Backend) Faults() (faults []v1beta1.Fault) {
 		})
 	}
 	return faults
-}
-
-// blocked says why forwarded packets do not get through, or nothing.
-func (h *health) blocked() string {
-	if i := slices.IndexFunc(h.firewalls, isClosed); i >= 0 {
-		return fmt.Sprintf("The nftables chain %q drops every new forwarded flow. Accept traffic to and from the pods there.", h.firewalls[i].Name)
-	}
-	if len(h.strictTunnels) > 0 {
-		return fmt.Sprintf("The strict reverse path filter of %s drops what other nodes forward for a direct Service. "+
-			"Set the sysctl net/ipv4/conf/%[1]s/rp_filter to 2, or use nat.", h.strictTunnels[0])
-	}
-	return ""
 }

@@ -185,7 +185,7 @@ func TestNoServiceOutgrowsItsShare(t *testing.T) {
 
 func TestEveryNodeLeavesOutTheSamePods(t *testing.T) {
 	used := func(node string) []netip.Addr {
-		state, _ := planned(node, shape{mode: direct, specPorts: 100, pods: 300})
+		state, _ := planned(node, shape{mode: direct, specPorts: 100, pods: 300, podsPerNode: 110})
 		return endpointsOf(state)
 	}
 	here, there := used("node1"), used("node3")
@@ -201,7 +201,7 @@ func TestAStoredPlanBeyondTheLimitKeepsItsPods(t *testing.T) {
 
 func TestPodsThatAreLeftOutAreReported(t *testing.T) {
 	r := driver.NewRig(t)
-	service, _ := shape{mode: direct, specPorts: 100, pods: 300}.build(0)
+	service, _ := shape{mode: direct, specPorts: 100, pods: 300, podsPerNode: 110}.build(0)
 	a := r.Agents[0]
 	a.SetService(service)
 	r.Apply()
@@ -211,4 +211,9 @@ func TestPodsThatAreLeftOutAreReported(t *testing.T) {
 	a.DeleteService("app.large")
 	r.Apply()
 	equal(t, "the faults afterwards", a.FaultList(), "")
+}
+
+func TestAThousandPodsOfADirectServiceAllFit(t *testing.T) {
+	state, _ := planned("node1", shape{mode: direct, specPorts: 4, ranges: 1, width: 16384, pods: 1000, podsPerNode: 110, local: true})
+	equal(t, "the endpoints in use", len(endpointsOf(state)), 2000)
 }

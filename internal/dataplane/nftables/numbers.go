@@ -60,15 +60,15 @@ func (n numbers) service(name string) ruleset.PodSet {
 	return n.byKey[numberKey{service: name, name: ownName}]
 }
 
-// of gives a set's number with its flags.
-func (n numbers) of(service string, set *dataplane.PodSet) ruleset.PodSet {
+// numberOf gives a set's number with its flags.
+func (t *tables) numberOf(service string, set *dataplane.PodSet) ruleset.PodSet {
 	flag := func(flag ruleset.PodSet, isSet bool) ruleset.PodSet {
 		if isSet {
 			return flag
 		}
 		return 0
 	}
-	return n.byKey[numberKey{service, set.Name, set.IPv6}] | flag(ruleset.Direct, set.Direct) | flag(ruleset.Ranged, set.Ranged) |
+	return t.numbers.byKey[numberKey{service, set.Name, set.IPv6}] | flag(ruleset.Direct, set.Direct && t.Cluster.Programs) | flag(ruleset.Ranged, set.Ranged) |
 		flag(ruleset.Sliced, set.Slice) | flag(ruleset.Affinity(set.Affinity), set.Affinity > 0)
 }
 

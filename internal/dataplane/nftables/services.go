@@ -14,7 +14,7 @@ import (
 // serviceElements is what all of a Service's addresses share: its pods, their ports, and its sources.
 func (t *tables) serviceElements(name string, s *dataplane.Service) (out []ruleset.Element) {
 	for _, set := range s.PodSets {
-		if id := t.numbers.of(name, set); len(set.Endpoints) > 0 {
+		if id := t.numberOf(name, set); len(set.Endpoints) > 0 {
 			out = appendSourcePorts(appendTargets(appendPods(out, id, set), id, set), id, set)
 		}
 	}
@@ -118,7 +118,7 @@ func appendTargets(out []ruleset.Element, id ruleset.PodSet, set *dataplane.PodS
 
 // appendSourcePorts lists the way back for the shifted ranges. Where two lead to one port the first counts.
 func appendSourcePorts(out []ruleset.Element, id ruleset.PodSet, set *dataplane.PodSet) []ruleset.Element {
-	if !set.Identity || !slices.ContainsFunc(set.Listeners, isShiftedRange) {
+	if !set.Identity || id&ruleset.Direct != 0 || !slices.ContainsFunc(set.Listeners, isShiftedRange) {
 		return out
 	}
 	var taken ports.Set

@@ -64,20 +64,33 @@ func TestUpgradeDropsNoFlow(t *testing.T) {
 		must(t, r.Wipe(0))
 		must(t, r.Entry.Do(loadReleasedTables))
 
+		name := []string{"ip", "ip6"}[f]
+		r.Entry.Run(t, "nft", fmt.Sprintf("add table %s proxy { chain in { type nat hook prerouting priority -100; %[1]s daddr %s tcp dport 80 dnat to %s; }; }",
+			name, vip[f], r.Pods["a1"].Addrs[f]))
+		defer r.Entry.Run(t, "nft", "delete", "table", name, "proxy")
+		r.Serve("a1", 80)
+		proxied := r.Client(f, 1).Connect(t, "tcp", vip.At(f, 80))
+		before := askOn(t, proxied)
+
 		var flows errgroup.Group
 		var upgraded atomic.Bool
-		for addr, ports := range map[dual][]uint16{vip: {5060, 20500, 21150, 22050, 22150}, otherVIP: {5060, 30500, 31150, 32050, 32150}} {
-			for i, port := range ports {
-				c, to := r.Client(f, i+1), addr.At(f, port)
-				stream := c.Connect(t, "udp", to)
-				first := askOn(t, stream)
-				flows.Go(func() error { return keepsItsPod(c, stream, first, &upgraded) })
-			}
+		for i, port := range []uint16{5060, 20500, 21150, 22050, 22150} {
+			c := r.Client(f, i+1)
+			stream := c.Connect(t, "udp", vip.At(f, port))
+			first := askOn(t, stream)
+			flows.Go(func() error { return keepsItsPod(c, stream, first, &upgraded) })
 		}
-		r.Apply()
+		// The stateless rules go, so a direct stream is only served again.
+		directStream := r.Client(f, 1).Connect(t, "udp", otherVIP.At(f, 32050))
+		askOn(t, directStream)
+		r.Apply(newService("web", proxy, "spec:80/tcp", "a1"))
 		upgraded.Store(true)
 		must(t, flows.Wait())
-		equal(t, "an old set is left", strings.Contains(r.Entry.Run(t, "nft", "list", "sets"), "set allowed"), false)
+		equal(t, "the proxy's connection", askOn(t, proxied), before)
+		equal(t, "the pod of a direct stream", askOn(t, directStream).Pod, "b1")
+		for _, old := range []string{"set allowed", "set stateless", "counter nat-entered", "chain direct-prerouting"} {
+			equal(t, old+" is left", strings.Contains(r.Entry.Run(t, "nft", "list", "ruleset"), old), false)
+		}
 	})
 }
 

@@ -75,22 +75,23 @@ func (s *resolved) describeWayOut(address *dataplane.Address, planned balancer.A
 }
 
 // resolvePod gives each port of a pod the address of the oldest Service that leads to it. It is nil for an
-// address that is neither a local pod's nor has an identity.
+// address that is no local pod's.
 func resolvePod(ip netip.Addr, claimants []*resolved, n *node) *dataplane.Pod {
 	local := n.podAt(ip)
-	pod := &dataplane.Pod{Local: local != nil}
+	if local == nil {
+		return nil
+	}
+	pod := &dataplane.Pod{}
 	var table routeTable
 	for s, a := range identityAddresses(claimants, ip.Is6()) {
 		for _, r := range a.routes {
 			e, ok := r.Pods.Endpoint(ip)
 			// Whoever may write an EndpointSlice can name any address in it, so only a real Pod counts.
-			// The entry node needs a direct Service's other pods too, but only to mend its own ICMP errors.
-			genuine, elsewhere := e.Node == n.name && pod.Local && local.Namespace == s.state.Namespace, e.Node != n.name && !pod.Local && r.Pods.Direct
-			if !ok || !genuine && !elsewhere {
+			if !ok || e.Node != n.name || local.Namespace != s.state.Namespace {
 				continue
 			}
 			r.Listener = ports.Listener{Span: balancer.Moved(r.Span, r.Pods.Port(r.Listener, ip, r.First)), Target: r.First}
-			if genuine && a.kind == exclusiveAddress && r.Pods.Slice && r.Protocol == ports.UDP && r.Target == r.First {
+			if a.kind == exclusiveAddress && r.Pods.Slice && r.Protocol == ports.UDP && r.Target == r.First {
 				pod.Slices = append(pod.Slices, r)
 			}
 			// Answers come back to the pod only through the node that announces.
@@ -101,9 +102,7 @@ func resolvePod(ip netip.Addr, claimants []*resolved, n *node) *dataplane.Pod {
 			table.claimIdentity(r, answered, early)
 		}
 	}
-	if pod.Identities = table.inUse(); !pod.Local && pod.Identities.Empty() {
-		return nil
-	}
+	pod.Identities = table.inUse()
 	return pod
 }
 

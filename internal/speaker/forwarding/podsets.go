@@ -45,7 +45,7 @@ func newPodSets(plan *balancer.Plan, all endpoints, ipv6, direct bool, n *node) 
 		common: dataplane.PodSet{IPv6: ipv6, Direct: direct, Ranged: plan.Ranged},
 		byName: map[string]*dataplane.PodSet{}, listed: map[setListener]bool{},
 	}
-	if direct || plan.ByClient() {
+	if plan.ByClient() {
 		p.common.Affinity = cmp.Or(time.Duration(plan.AffinitySeconds)*time.Second, defaultAffinity)
 	}
 	byOrdinal := plan.AddressPerPod || slices.ContainsFunc(plan.Listeners, func(l ports.Listener) bool { return l.PerPod > 0 })

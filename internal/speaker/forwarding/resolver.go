@@ -175,11 +175,11 @@ func (r *Resolver) Resolve() (change dataplane.Change) {
 	}
 	for addr := range r.touched {
 		pod := resolvePod(addr, r.claimants[addr], r.node)
-		if pod != nil && pod.Local {
+		if pod != nil {
 			pod.Egress = egressOf(addr, r.egress, r.node)
 		}
 		change.Addresses[addr], change.Pods[addr] = resolveAddress(addr, r.claimants[addr], r.node), pod
-		if delete(r.identified, addr); pod != nil && pod.Local && (!pod.Identities.Empty() || pod.Egress != nil) {
+		if delete(r.identified, addr); pod != nil && (!pod.Identities.Empty() || pod.Egress != nil) {
 			r.identified[addr] = true
 		}
 	}

@@ -59,12 +59,12 @@ func olderFirst(a, b *resolved) int {
 	return cmp.Or(a.Plan.Service.Created.Compare(b.Plan.Service.Created), cmp.Compare(a.name, b.name))
 }
 
-// claimed lists the addresses that the Service wants ports of: its own, and those of pods that may send from them.
+// claimed lists the addresses that the Service wants ports of: its own, and those of local pods that may send from them.
 func (s *resolved) claimed(n *node) []netip.Addr {
 	addrs := slices.Clone(s.state.Addresses)
 	for _, set := range s.state.PodSets {
 		for _, e := range set.Endpoints {
-			if set.Identity && (e.Node == n.name || set.Direct) {
+			if set.Identity && e.Node == n.name {
 				addrs = append(addrs, e.IP)
 			}
 		}
@@ -180,7 +180,7 @@ func (s *resolved) podSetsFor(addresses []*serviceAddress, n *node) *podSets {
 	all.list = sizeOf(s.Plan, s.state.Addresses, all.named).fit(all.list)
 	s.usedEndpoints, s.listedEndpoints = s.usedEndpoints+len(all.list), s.listedEndpoints+listed
 	// Direct replies need one address to come from, and a pod on a node that rewrites its source.
-	direct := s.Plan.Direct() && (exclusive == 1 || exclusive > 1 && s.Plan.AddressPerPod) && !slices.ContainsFunc(all.list, func(e endpoint) bool { return e.hostNetwork || e.external })
+	direct := s.Plan.Direct() && addresses[0].kind == exclusiveAddress && (exclusive == 1 || exclusive > 1 && s.Plan.AddressPerPod) && !slices.ContainsFunc(all.list, func(e endpoint) bool { return e.hostNetwork || e.external })
 	return newPodSets(s.Plan, all, ipv6, direct, n)
 }
 

@@ -26,16 +26,15 @@ type size struct {
 	// podSets counts the sets of pods that may differ by listener, and copies is 2 if each has a local one too.
 	podSets, copies int
 	// podPorts counts the ports whose number differs by pod.
-	podPorts       int
-	direct, hashed bool
+	podPorts int
+	hashed   bool
 }
 
 // sliceSize is what slices take on every node, and what on a node that gives their pod an identity.
 type sliceSize struct{ everywhere, identity int }
 
 func sizeOf(plan *balancer.Plan, ips []netip.Addr, named map[string]namedPort) size {
-	s := size{limit: cluster.MaxEntries, podSets: 1, copies: 1, direct: plan.Direct()}
-	s.hashed = s.direct || plan.ByClient()
+	s := size{limit: cluster.MaxEntries, podSets: 1, copies: 1, hashed: plan.ByClient()}
 	if plan.ExternalLocal || plan.InternalLocal {
 		s.copies = 2
 	}
@@ -74,7 +73,7 @@ func sizeOf(plan *balancer.Plan, ips []netip.Addr, named map[string]namedPort) s
 	for range plan.Ordinals() { // Each has a set of its own.
 		s.slices = append(s.slices, sliceSize{everywhere: s.podSets * (s.copies*(single+shifted) + shifted)})
 	}
-	if s.direct || plan.Ranged || plan.AddressPerPod {
+	if plan.Direct() || plan.Ranged || plan.AddressPerPod {
 		s.identity = perPod + listeners + single
 	}
 	return s
@@ -94,7 +93,7 @@ func (s *size) addSlices(l ports.Listener, addresses int) {
 // with is the size with these endpoints.
 func (s size) with(all []endpoint) int {
 	type load struct{ pods, identities int }
-	var owners, slicesSize, identities int
+	var owners, slicesSize int
 	var busiest load
 	byNode := map[string]load{}
 	for _, e := range all {
@@ -102,7 +101,7 @@ func (s size) with(all []endpoint) int {
 		if ordinal, ok := e.Ordinal(); ok && ordinal < len(s.slices) {
 			owners, slicesSize, identity = owners+1, slicesSize+s.slices[ordinal].everywhere, identity+s.slices[ordinal].identity
 		}
-		if identities += identity; e.Node != "" {
+		if e.Node != "" {
 			node := load{byNode[e.Node].pods + 1, byNode[e.Node].identities + identity}
 			byNode[e.Node], busiest = node, load{max(busiest.pods, node.pods), max(busiest.identities, node.identities)}
 		}
@@ -119,9 +118,6 @@ func (s size) with(all []endpoint) int {
 	}
 	total := s.fixed + s.podSets*(podSet(pods)+(s.copies-1)*podSet(onOneNode)) + s.podPorts*s.copies*pods
 	total += slicesSize + owners*s.copies*(7+onOneNode)
-	if s.direct {
-		return total + identities
-	}
 	return total + busiest.identities
 }
 

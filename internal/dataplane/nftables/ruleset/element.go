@@ -50,9 +50,6 @@ func Virtual(addr netip.Addr) []Element {
 	return []Element{inIP, {data: inIP.data, set: virtual, family: arp}}
 }
 
-// Stateless makes the rules look at packets from and to addr before conntrack does.
-func Stateless(addr netip.Addr) Element { return build(stateless, addr).addr(addr).done() }
-
 // Listener leads traffic for addr to a pod set.
 func Listener(addr netip.Addr, span ports.Span, form Form, id PodSet) []Element {
 	return match(listeners, addr, span, form, id)

@@ -102,15 +102,7 @@ func (k *Kernel) apply(change Change, rules batch) error {
 	}
 	b.elements(unix.NFT_MSG_DELSETELEM, k.families, change.Remove)
 	b.elements(unix.NFT_MSG_NEWSETELEM, k.families, rest)
-	// Only what is taken away, a new restriction or a new target port can overturn a verdict.
-	overturns := len(change.Remove) > 0 || change.Inside != nil ||
-		slices.ContainsFunc(rest, func(e Element) bool { return e.set == restricted || e.set == targets })
 	for _, f := range k.families {
-		if f != arp && overturns {
-			for _, s := range []set{recentIn, recentShifted, recentOut, recentPodSets} {
-				b.flushSet(f, s)
-			}
-		}
 		if f != arp && change.Inside != nil {
 			b.replaceInside(f, change.Inside.Ranges())
 		}

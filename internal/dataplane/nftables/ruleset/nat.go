@@ -39,40 +39,45 @@ func (p *program) natRules() {
 		p.hook("filter-"+h.name, nftables.ChainTypeFilter, h.hook, afterProxy).
 			rule(isDNAT, p.counted(Inbound, p.inbound), goTo(p.inboundPacket())).
 			rule(ctStatus.hasAny(statusDestNAT|statusSourceNAT), goTo(p.uncountedPacket())).
-			rule(podSetIs(Direct), untracked, clearPodSet, accept). // See direct-same-port.
 			rule(poolAddresses.has(p.destination.addr), goTo(p.unserved()))
 	}
+	// One slice's pod wrote to another's through the Service's address. Were that tracked, the
+	// answer would count as a reply, and would not be translated on its way back.
+	p.hook("raw-prerouting", nftables.ChainTypeFilter, nftables.ChainHookPrerouting, beforeConntrack).
+		rule(poolAddresses.has(p.source.addr), goTo(p.chain("from-service", func(c *chain) {
+			c.rule(leaveIfRestored).rule(p.ifOwnSlice("to-slice", p.source.addr, p.destination, notrack, accept))
+		})))
 	p.hook("nat-input", nftables.ChainTypeNAT, nftables.ChainHookInput, beforeCNI).
 		rule(translated, p.count(Passed, p.inbound))
 	postrouting := p.hook("nat-postrouting", nftables.ChainTypeNAT, nftables.ChainHookPostrouting, beforeCNI)
 	p.egressRules(postrouting)
 	postrouting.rule(translated, goTo(p.natOut())).
 		rule(isDNAT, accept).
-		rule(identified.has(p.source.addr), goTo(p.natIdentity())).
+		rule(identified.has(p.source.addr), p.boundOutside(), goTo(p.natIdentity())).
 		rule(p.countDirect(DirectPassed))
 	p.hook("filter-postrouting", nftables.ChainTypeFilter, nftables.ChainHookPostrouting, afterCNI).
 		rule(ctState.hasNone(expr.CtStateBitESTABLISHED), p.isProxied(), goTo(p.unproxied()))
 }
 
-// natIn picks a pod for a new flow. It writes the pod into the packet as direct does, where the
+// natIn picks a pod for a new flow. It writes the pod into the packet, where the
 // next lookup can use it, and then has conntrack repeat that for the rest of the flow.
 func (p *program) natIn() *chain {
-	service, client, pod := p.destination.addr, p.source.addr, p.destination.addr
+	client, pod := p.source.addr, p.destination.addr
 	deliver := goTo(p.chain("nat-deliver", func(c *chain) {
-		c.rule(p.toPodPort("to-pod-port", p.destination))
+		c.rule(shifting.has(currentPodSet, l4protocol), jump(p.chain("to-pod-port", func(c *chain) {
+			p.destination.setPort(c, podTargets.at(currentPodSet, pod, l4protocol, p.destination.port))
+			p.destination.setPort(c, targets.at(currentPodSet, l4protocol, p.destination.port))
+		})))
 		c.rule(clearPodSet)
 		p.bind(c, expr.NATTypeDestNAT, p.destination)
 	}))
 	return p.chain("nat-in", func(c *chain) {
 		c.rule(leaveIfRestored)
 		c.rule(p.isProbe(), p.toThisHost())
-		p.admit(c, "nat", func(c *chain) {
-			c.rule(p.find("find-listener", listeners, p.destination))
-			c.rule(p.useInsidePodSet("inside-group", service, client))
-		})
+		p.admit(c)
 		c.rule(podSetIs(affinityMask), serving.has(currentPodSet), goTo(p.chain("nat-by-client", func(c *chain) {
 			c.rule(podSetIs(Ranged), members.has(currentPodSet, client), pod.becomes(client), deliver)
-			c.rule(jump(p.pickAndRemember()))
+			c.rule(jump(p.pickByClient()))
 			c.rule(deliver)
 		})))
 		c.rule(spread.has(currentPodSet), jump(p.chain("nat-at-random", func(c *chain) {
@@ -126,10 +131,10 @@ func (p *program) natOut() *chain {
 		c.rule(p.count(Passed, p.inbound))
 		c.rule(p.find("find-listener-inbound", listeners, flow))
 		c.rule(noPodSet, accept)
-		// Between two nodes each direction is a flow of its own: see directTo.
+		// Between two nodes each direction is a flow of its own: see natRules.
 		c.rule(podSetIs(Sliced), p.ifOwnSlice("nat-out-slice", flow.addr, p.source, clearPodSet, fromService))
 		// Most flows come from elsewhere to a pod on this node, and need nothing.
-		c.rule(near.has(currentPodSet, pod), near.lacks(currentPodSet, client), stateless.lacks(pod), clearPodSet, accept)
+		c.rule(near.has(currentPodSet, pod), near.lacks(currentPodSet, client), clearPodSet, accept)
 		c.rule(near.has(currentPodSet, client), near.has(currentPodSet, pod), clearPodSet, fromService)
 		c.rule(localPods.has(client), clearPodSet, accept)
 		c.rule(near.lacks(currentPodSet, pod), goTo(p.chain("nat-out-far", func(c *chain) {
@@ -138,23 +143,26 @@ func (p *program) natOut() *chain {
 			c.rule(podSetIs(Ranged|Sliced), clearPodSet, masqueradeKeepingPort)
 			c.rule(clearPodSet, masquerade)
 		})))
-		// A direct Service that has this port of the pod would take the replies for its own.
-		c.rule(stateless.has(pod), inside.lacks(client), p.find("find-identity-destination", identities, p.destination))
-		c.rule(stateless.has(pod), inside.lacks(client), podSetIs(Direct), clearPodSet, masquerade)
 		c.rule(clearPodSet)
 	})
 }
 
 // natIdentity gives a flow that a pod begins the Service's address and port.
 func (p *program) natIdentity() *chain {
+	pod := p.source.addr
 	return p.chain("nat-identity", func(c *chain) {
 		c.rule(leaveIfRestored)
-		leaveIfInside(c, p.destination.addr)
 		c.rule(p.find("find-identity-source", identities, p.source))
 		c.rule(noPodSet, accept)
+		c.rule(podSetIs(Direct), clearPodSet, p.keepSource())
 		c.rule(tallies[Outbound].byPodSet.count(currentPodSet, p.outbound.pod, p.outbound.service.protocol, ctDirection))
-		p.rememberPeer(c)
-		p.toOutside(c, "to-outside-port", p.source)
+		// Whoever a pod speaks to keeps that pod.
+		c.rule(members.has(currentPodSet, pod), jump(p.remember("remember-destination", p.destination.addr, pod)))
+		c.rule(shifting.has(currentPodSet, l4protocol), jump(p.chain("to-outside-port", func(c *chain) {
+			p.source.setPort(c, sourcePorts.at(pod, l4protocol, p.source.port))
+			p.source.setPort(c, rangeSourcePorts.at(currentPodSet, l4protocol, p.source.port))
+		})))
+		c.rule(pod.becomes(sourceAddresses.at(pod, currentPodSet)))
 		c.rule(clearPodSet)
 		p.bind(c, expr.NATTypeSourceNAT, p.source)
 	})

@@ -2,6 +2,7 @@ package ruleset
 
 import (
 	"slices"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -11,6 +12,9 @@ import (
 // refreshEvery is how many packets of a UDP flow, on average, pass for each that refreshes the
 // client's memory. A connection may be nearly silent for hours, so all of its packets do.
 const refreshEvery = 8
+
+// refreshFor is how long a refresh spares the packets between one client and one port.
+const refreshFor = time.Second
 
 var skipsRefresh = slices.Concat(l4protocol.is(unix.IPPROTO_UDP), random(0, refreshEvery).isNot(native(0)...), accept)
 
@@ -41,13 +45,14 @@ func (p *program) inboundPacket() *chain {
 
 // refresh keeps a client in memory for as long as a flow of its lasts. Once a second will do.
 func (p *program) refresh(w way) *chain {
+	recent := []field{w.client, w.service.addr, w.service.protocol, w.service.port}
 	return p.chain("refresh-"+w.name, func(c *chain) {
-		w.service.byPort(c, refreshed.has(recent(w.client, w.service)...), accept)
+		w.service.byPort(c, refreshed.has(recent...), accept)
 		c.rule(leaveIfRestored)
 		c.rule(p.find("find-listener-"+w.name, listeners, w.service))
 		c.rule(podSetIsNot(affinityMask), clearPodSet, accept)
 		w.service.byPort(c, isProbePort(w.clientPort), clearPodSet, accept)
-		w.service.byPort(c, refreshed.note(recentFor, recent(w.client, w.service)...))
+		w.service.byPort(c, refreshed.note(refreshFor, recent...))
 		c.rule(p.useInsidePodSet("inside-group-"+w.name, w.service.addr, w.client))
 		c.rule(members.has(currentPodSet, w.pod), jump(p.remember("remember-"+w.name, w.client, w.pod)))
 		c.rule(clearPodSet)

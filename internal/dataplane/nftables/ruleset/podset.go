@@ -14,7 +14,7 @@ type PodSet uint32
 
 // The flags of a PodSet.
 const (
-	// Direct sets are served statelessly to clients outside the cluster.
+	// Direct sets have their source rewritten by a program on the uplink, which also takes their outside clients.
 	Direct PodSet = 1 << 31
 	// Ranged sets send a member that calls its own Service to itself.
 	Ranged PodSet = 1 << 30

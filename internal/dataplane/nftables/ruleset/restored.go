@@ -16,8 +16,7 @@ import (
 
 var (
 	linkProtocol = meta(expr.MetaKeyPROTOCOL, 2)
-	// leaveIfRestored must come before a rule changes or drops a packet. Only the shortcuts through
-	// the recent verdicts do without, since those last a second.
+	// leaveIfRestored must come before a rule changes or drops a packet.
 	leaveIfRestored = append(restored.has(linkProtocol, linkProtocol), accept...)
 )
 

@@ -30,8 +30,7 @@ var (
 	tcpFlags      = transport(13, 1, checksum{})
 	icmpType      = transport(0, 1, checksum{})
 
-	untracked = ctState.hasAny(expr.CtStateBitUNTRACKED)
-	noPodSet  = currentPodSet.is(native(0)...)
+	noPodSet = currentPodSet.is(native(0)...)
 	// clearPodSet must be on every way out of the rules that has looked a pod set up.
 	clearPodSet = currentPodSet.becomes(constant(native(0)...))
 )
@@ -42,8 +41,8 @@ func podSetIsNot(flag PodSet) clause { return currentPodSet.hasNone(uint32(flag)
 // side is one end of a packet or flow.
 type side struct {
 	addr, protocol, port field
-	// sctpPort, if set, is how the port of an SCTP packet is written.
-	sctpPort *field
+	// sctpPort is how the port of an SCTP packet is written.
+	sctpPort field
 	// ofFlow is true for a side of a conntrack entry.
 	ofFlow bool
 }
@@ -61,12 +60,8 @@ func (s side) byPort(c *chain, clauses ...clause) {
 	}
 }
 
-// setPort adds the rules that change the side's port, and return from the chain.
+// setPort adds the rules that change the port of a packet's side, and return from the chain.
 func (s side) setPort(c *chain, to field) {
-	if s.sctpPort == nil {
-		c.rule(s.port.becomes(to), back)
-		return
-	}
 	c.rule(l4protocol.isNot(unix.IPPROTO_SCTP), s.port.becomes(to), back)
 	c.rule(l4protocol.is(unix.IPPROTO_SCTP), s.sctpPort.becomes(to), back)
 }
@@ -88,7 +83,6 @@ func newProgram(f family) *program {
 	p.source, p.destination = p.packetSide(choose[uint32](f, 12, 8), 0), p.packetSide(choose[uint32](f, 16, 24), 2)
 	p.inbound, p.outbound = p.way("inbound", expr.CtDirOriginal, expr.CtDirReply), p.way("outbound", expr.CtDirReply, expr.CtDirOriginal)
 	p.natRules()
-	p.directRules()
 	return p
 }
 
@@ -102,7 +96,7 @@ func (p *program) packetSide(addressOffset, portOffset uint32) side {
 		addr:     payload(expr.PayloadBaseNetworkHeader, addressOffset, p.addressSize(), addressSum),
 		protocol: l4protocol,
 		port:     transport(portOffset, 2, checksum{flags: fixesTransportSums}),
-		sctpPort: &sctpPort,
+		sctpPort: sctpPort,
 	}
 }
 
@@ -182,13 +176,6 @@ func (p *program) ifOwnSlice(name string, service field, pod side, then ...claus
 	}))...)
 }
 
-// leaveIfInside ends the hook for an address of a pod, a node or a Service.
-func leaveIfInside(c *chain, addr field) {
-	for _, s := range []set{inside, localPods, addresses} {
-		c.rule(s.has(addr), accept)
-	}
-}
-
 // useInsidePodSet lets clients in the cluster reach every pod of a Service whose policy is Local.
 func (p *program) useInsidePodSet(name string, service, client field) clause {
 	return append(hasInsidePodSet.has(service, currentPodSet), jump(p.chain(name, func(c *chain) {
@@ -196,84 +183,4 @@ func (p *program) useInsidePodSet(name string, service, client field) clause {
 			c.rule(s.has(client), currentPodSet.becomes(insidePodSets.at(service, currentPodSet)), back)
 		}
 	}))...)
-}
-
-// admit adds the rules that find a packet's pod set, and drop a client that the pod set does not allow.
-// The list of sources takes the pod set's place for a moment, so the pod set is then found again.
-func (p *program) admit(c *chain, name string, findPodSet func(*chain)) {
-	findPodSet(c)
-	c.rule(currentPodSet.becomes(restricted.at(p.destination.addr, currentPodSet)), jump(p.chain(name+"-restricted", func(c *chain) {
-		c.rule(jump(p.chain("check-source", func(c *chain) {
-			for low, high := range p.source.addr.blocks {
-				c.rule(sources.has(currentPodSet, low, high), back)
-			}
-			c.rule(countPodSet(Denied))
-			c.rule(drop)
-		})))
-		findPodSet(c)
-	})))
-}
-
-// remember notes, or refreshes, that client has pod. It does nothing when the memory is full.
-func (p *program) remember(name string, client, pod field) *chain {
-	return p.chain(name, func(c *chain) {
-		for _, affinity := range affinities {
-			c.rule(currentPodSet.masked(native(uint32(affinityMask))...).is(native(uint32(Affinity(affinity)))...),
-				clients.change(unix.NFT_DYNSET_OP_UPDATE, affinity, pod, currentPodSet, client), back)
-		}
-	})
-}
-
-// pickByClient writes the client's pod into the packet's destination: the one remembered while
-// that is a member, else the one that the hash gives. then follows in either case.
-func (p *program) pickByClient(name string, client field, then clause) *chain {
-	pod := p.destination.addr
-	remembered := pod.becomes(clients.at(currentPodSet, client))
-	return p.chain(name, func(c *chain) {
-		c.rule(remembered, members.has(currentPodSet, pod), then)
-		c.rule(remembered, clients.change(dynsetDelete, 0, pod, currentPodSet, client))
-		c.rule(p.pickFromBucket(hashOf(client)), then)
-		c.rule(pod.becomes(defaults.at(currentPodSet)), then)
-	})
-}
-
-// pickFromBucket writes a bucket's pod into the packet's destination. The number goes there first,
-// because nft takes no plain number in a key. If the bucket is not listed, the default must follow.
-func (p *program) pickFromBucket(number field) clause {
-	pod := p.destination.addr
-	note := pod.becomes(number)
-	if p.family == ipv6 {
-		firstBytes := payload(expr.PayloadBaseNetworkHeader, 24, 4, checksum{flags: fixesTransportSums})
-		note = append(pod.becomes(constant(make([]byte, 16)...)), firstBytes.becomes(number)...)
-	}
-	return append(note, pod.becomes(buckets.at(currentPodSet, pod))...)
-}
-
-func (p *program) pickAndRemember() *chain {
-	return p.pickByClient("pick-by-client", p.source.addr, goTo(p.chain("remember-client", func(c *chain) {
-		c.rule(isProbePort(p.source.port), back)
-		c.rule(goTo(p.remember("remember-source", p.source.addr, p.destination.addr)))
-	})))
-}
-
-// toPodPort changes a side's port to the pod's. The packet's destination must be the pod by now.
-func (p *program) toPodPort(name string, s side) clause {
-	return append(shifting.has(currentPodSet, s.protocol), jump(p.chain(name, func(c *chain) {
-		s.setPort(c, podTargets.at(currentPodSet, p.destination.addr, s.protocol, s.port))
-		s.setPort(c, targets.at(currentPodSet, s.protocol, s.port))
-	}))...)
-}
-
-// toOutside adds the rules that change a side from a pod's address and port to the Service's.
-func (p *program) toOutside(c *chain, name string, s side) {
-	c.rule(shifting.has(currentPodSet, s.protocol), jump(p.chain(name, func(c *chain) {
-		s.setPort(c, sourcePorts.at(s.addr, s.protocol, s.port))
-		s.setPort(c, rangeSourcePorts.at(currentPodSet, s.protocol, s.port))
-	})))
-	c.rule(s.addr.becomes(sourceAddresses.at(s.addr, currentPodSet)))
-}
-
-// rememberPeer keeps whoever a pod speaks to with that pod.
-func (p *program) rememberPeer(c *chain) {
-	c.rule(members.has(currentPodSet, p.source.addr), jump(p.remember("remember-destination", p.destination.addr, p.source.addr)))
 }

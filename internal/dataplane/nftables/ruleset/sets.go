@@ -47,7 +47,6 @@ var (
 	addresses        = define(layout{name: "addresses", key: key{address}})
 	poolAddresses    = define(layout{name: "pool-addresses", key: key{address}})
 	virtual          = define(layout{name: "virtual-addresses", key: key{address}})
-	stateless        = define(layout{name: "stateless", key: key{address}})
 	listeners        = definePortMaps("listener")
 	proxied          = define(layout{name: "proxied", key: key{address, protocol, port}})
 	proxiedServices  = define(layout{name: "proxied-services", key: key{address, protocol, port}, value: podSet})
@@ -73,10 +72,6 @@ var (
 	identified       = define(layout{name: "identified", key: key{address}})
 	identities       = definePortMaps("identity")
 	spans            = define(layout{name: "spans", key: key{span, port}, interval: true})
-	recentIn         = define(layout{name: "recent-clients", key: key{address, address, protocol, port}, learned: maxRecent})
-	recentShifted    = define(layout{name: "recent-shifted-clients", key: key{address, address, protocol, port}, learned: maxRecent})
-	recentOut        = define(layout{name: "recent-peers", key: key{address, address, protocol, port}, learned: maxRecent})
-	recentPodSets    = define(layout{name: "recent-groups", key: key{protocol, port, address}, value: podSet, learned: maxRecent})
 	refreshed        = define(layout{name: "recent-refreshed", key: key{address, address, protocol, port}, learned: maxRecent})
 	sourcePorts      = define(layout{name: "source-ports", key: key{address, protocol, port}, value: port})
 	rangeSourcePorts = define(layout{name: "range-source-ports", key: key{podSet, protocol, port}, value: port})
@@ -91,7 +86,7 @@ var (
 const (
 	// maxClients bounds the client memory of one family. Clients beyond it are served by the hash alone.
 	maxClients = 1 << 17
-	// maxRecent bounds the verdicts that are kept for a second. Packets beyond it take the long way.
+	// maxRecent bounds the notes of which clients were just refreshed. Packets beyond it refresh theirs again.
 	maxRecent = 1 << 16
 )
 

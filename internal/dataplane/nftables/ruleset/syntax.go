@@ -23,11 +23,9 @@ type field struct {
 	load func(register uint32) clause
 	// store writes the value back. It is nil for what cannot be changed.
 	store func(register uint32) clause
-	// prepare, if set, must come before the value to store is loaded.
-	prepare func(register uint32) clause
 }
 
-// The longest key takes ten registers, and the longest value four. The one before each is for quoted fields.
+// The longest key takes ten registers, and the longest value four.
 const (
 	keyRegister   = unix.NFT_REG32_01
 	valueRegister = unix.NFT_REG32_12
@@ -130,22 +128,16 @@ func constant(value ...byte) field {
 func (f field) hasAny(bits uint32) clause  { return f.masked(native(bits)...).isNot(native(0)...) }
 func (f field) hasNone(bits uint32) clause { return f.masked(native(bits)...).is(native(0)...) }
 
-func (f field) becomes(value field) clause { return f.becomesVia(valueRegister, value) }
-
-func (f field) becomesVia(register uint32, value field) (out clause) {
-	if f.prepare != nil {
-		out = f.prepare(register)
-	}
-	return slices.Concat(out, value.load(register), f.store(register))
+func (f field) becomes(value field) clause {
+	return append(value.load(valueRegister), f.store(valueRegister)...)
 }
 
 func native(n uint32) []byte { return binary.NativeEndian.AppendUint32(nil, n) }
 
-// concatenate loads the last field first, because a quoted field overwrites the register before its own.
 func concatenate(key []field) (out clause) {
 	register := uint32(keyRegister)
 	for _, f := range key {
-		out = append(f.load(register), out...)
+		out = append(out, f.load(register)...)
 		register += (f.size + 3) / 4
 	}
 	return out
