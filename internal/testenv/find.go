@@ -35,6 +35,10 @@ func CacheDir() string {
 // Find returns the path of a program: from PATH, else from toolsDir, else from the places where
 // distributions keep daemons. It passes over Kubernetes programs that are too old.
 func Find(name string) (string, error) {
+	// "make quick" sets this, so that it runs the same tests for root as for anybody else.
+	if os.Getenv("LB_TEST_QUICK") == "1" {
+		return "", fmt.Errorf("LB_TEST_QUICK=1 leaves out the tests that need %s", name)
+	}
 	if path, ok := found.Load(name); ok {
 		return path.(string), nil
 	}
