@@ -1,9 +1,9 @@
 // Package ebpf is the back end for direct mode and for pools' gateways. It stands in front of another
 // back end, which is told everything too and serves whatever the programs leave to the stack.
 //
-// A change goes through kernel.go, which loads the programs once something needs them, into the maps of
-// config.go: services.go, addresses.go, ways.go and network.go each write some. In the background, sweep.go
-// expires flows and finds those that the hash has lost, and peers.go tells the other speakers of them.
+// A change goes through reconcile.go, which has kernel.go load the programs once something needs them, into
+// the maps of config.go: services.go, addresses.go, ways.go and network.go each write some. In background.go,
+// sweep.go expires flows and finds those that the hash has lost, and peers.go tells the other speakers of them.
 package ebpf
 
 import (
@@ -143,9 +143,9 @@ func (b *Backend) apply(change dataplane.Change, retry bool) (dataplane.Change, 
 	b.failure, b.stale = b.reconcile(change, old), false
 	b.faults = b.findFaults()
 	b.pokeRun()
-	if loaded := b.kernel != nil; change.Cluster != nil || loaded != b.toldPrograms {
+	if running := b.programsRun(); change.Cluster != nil || running != b.toldPrograms {
 		change.Cluster = new(*b.state.Cluster)
-		change.Cluster.Programs, b.toldPrograms = loaded, loaded
+		change.Cluster.Programs, b.toldPrograms = running, running
 	}
 	return change, b.failure
 }

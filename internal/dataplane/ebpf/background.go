@@ -147,7 +147,7 @@ func (g *background) askForApply() {
 func (g *background) follow() bool {
 	g.mu.Lock()
 	k, cluster, key, closed := g.kernel, g.state.Cluster, g.key, g.closed
-	g.unable = g.loadErr != nil || k != nil && len(g.network.uplinks)*2 <= len(k.unhooked)
+	g.unable = g.loadErr != nil || k != nil && !g.programsRun()
 	if k != nil && k.sweepDue {
 		k.sweepDue = false
 		g.sweeps.hurry()
@@ -166,7 +166,7 @@ func (g *background) follow() bool {
 		g.ledger.Forget(name)
 	}
 	news := g.watcher.Take()
-	if g.news |= news; news&uplinks.Network != 0 {
+	if g.news |= news; news&^uplinks.Filters != 0 {
 		g.surveys.hurry()
 	}
 	if news&uplinks.Filters != 0 {
@@ -272,7 +272,7 @@ func (g *background) survey() time.Duration {
 	g.mu.Lock()
 	cluster, old, withPaths := g.state.Cluster, cmp.Or(g.surveyed, g.network), len(g.direct) > 0
 	g.mu.Unlock()
-	if g.news&uplinks.Network == 0 && !withPaths && old != nil {
+	if g.news&(uplinks.Links|uplinks.DefaultRoutes) == 0 && !withPaths && old != nil {
 		return surveyInterval
 	}
 	n, err := survey(g.finder, cluster, old, g.news, withPaths)

@@ -24,8 +24,9 @@ type wholeNode struct{}
 
 // config is the maps that tell the programs what to do.
 type config struct {
-	maps     map[string]*ebpf.Map
-	settings programs.Settings
+	maps map[string]*ebpf.Map
+	// written is what the kernel has of the settings.
+	settings, written programs.Settings
 
 	uplinks    entries[wholeNode, uint32, programs.Uplink]
 	inside     entries[wholeNode, programs.PrefixKey, uint8]
@@ -66,6 +67,7 @@ func openConfig(maps map[string]*ebpf.Map) (*config, error) {
 	if err := maps["settings"].Lookup(uint32(0), &c.settings); err != nil {
 		return nil, fmt.Errorf("reading the programs' settings: %w", err)
 	}
+	c.written = c.settings
 	c.settings.Patience, c.settings.TunnelPort = uint64(patience), Port
 	return c, nil
 }
@@ -74,7 +76,7 @@ func openConfig(maps map[string]*ebpf.Map) (*config, error) {
 func (c *config) flush() error {
 	backward := slices.Clone(c.stages)
 	slices.Reverse(backward)
-	dirty := false
+	dirty := c.settings != c.written
 	for _, pass := range []struct {
 		stages []entry[string, stage]
 		step   func(stage) (bool, error)
@@ -99,6 +101,7 @@ func (c *config) newGeneration() error {
 	if err := c.maps["settings"].Put(uint32(0), &c.settings); err != nil {
 		return fmt.Errorf("writing the programs' settings: %w", err)
 	}
+	c.written = c.settings
 	return nil
 }
 

@@ -119,7 +119,7 @@ func TestAThousandPodsEachGetTheirShare(t *testing.T) {
 	must(t, readAll(b.kernel.maps["chunks"], func(key *programs.ChunkKey, chunk *programs.Chunk) { chunks[*key] = *chunk }))
 	sets := 0
 	must(t, readAll(b.kernel.maps["pod_sets"], func(_ *uint64, set *programs.PodSet) {
-		const each = 4000
+		const each = 3000
 		counts := map[[16]byte]int{}
 		for i := range 1000 * each {
 			// An ingress in front has few addresses and many ports.

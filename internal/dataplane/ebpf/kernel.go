@@ -5,15 +5,14 @@ import (
 	"fmt"
 	"maps"
 	"net/netip"
-	"reflect"
 	"slices"
 	"time"
 
 	"github.com/cilium/ebpf/ringbuf"
 
-	"github.com/lb-controller/lb-controller/internal/dataplane"
 	"github.com/lb-controller/lb-controller/internal/dataplane/ebpf/hooks"
 	"github.com/lb-controller/lb-controller/internal/dataplane/ebpf/programs"
+	"github.com/lb-controller/lb-controller/internal/dataplane/ebpf/uplinks"
 )
 
 // loadPause is the time between attempts to load, which may have failed only for want of memory.
@@ -38,140 +37,12 @@ type kernel struct {
 	exhausted map[uint64]shortage
 }
 
-// reconcile brings the kernel in line with the State, into which a change has been worked.
-func (b *Backend) reconcile(change dataplane.Change, oldCluster *dataplane.Cluster) error {
-	cluster, oldNetwork := b.state.Cluster, b.network
-	for ip, address := range change.Addresses {
-		mark(b.direct, ip, address != nil && servesDirectly(address))
-	}
-	surveyErr := b.updateNetwork(change.Cluster != nil)
-	addresses := change.Addresses
-	nodesMoved := oldCluster != nil && change.Cluster != nil && !maps.EqualFunc(oldCluster.Nodes, cluster.Nodes, slices.Equal)
-	if nodesMoved || oldNetwork == nil || b.network != oldNetwork && !b.network.sameLinks(oldNetwork) {
-		addresses = b.allAddresses(change)
-	}
-	b.findWays(addresses)
-
-	wasLoaded := b.kernel != nil
-	if err := b.loadOrUnload(surveyErr); b.kernel == nil {
-		return err
-	}
-	k := b.kernel
-	if !wasLoaded {
-		change, addresses = dataplane.Change(b.state), b.state.Addresses
-	}
-	if b.failure == nil {
-		k.dropRetiredTables()
-	}
-	if b.absentChanged || b.network != oldNetwork {
-		change.Cluster, b.absentChanged = cluster, false
-	}
-	b.write(change, addresses, nodesMoved)
-	if err := k.flush(); err != nil {
-		return err
-	}
-	if !k.attached || b.network != oldNetwork {
-		k.attached = true
-		b.ensureHooks()
-	}
-	return nil
-}
-
-func mark[K comparable](set map[K]bool, key K, member bool) {
-	if set[key] = true; !member {
-		delete(set, key)
-	}
-}
-
-// allAddresses includes those that a change has deleted.
-func (b *Backend) allAddresses(change dataplane.Change) map[netip.Addr]*dataplane.Address {
-	all := maps.Clone(b.state.Addresses)
-	maps.Copy(all, change.Addresses)
-	return all
-}
-
-func (n *network) sameLinks(other *network) bool {
-	return reflect.DeepEqual(n.uplinks, other.uplinks) && slices.Equal(n.defaults, other.defaults)
-}
-
-// updateNetwork keeps the last view if there is no newer one.
-func (b *Backend) updateNetwork(clusterChanged bool) error {
-	if b.surveyed != nil {
-		b.network, b.surveyed = b.surveyed, nil
-	}
-	withPaths := len(b.direct) > 0
-	if b.finder == nil || b.network != nil && !clusterChanged && withPaths == (b.network.paths != nil) {
-		return nil
-	}
-	var err error
-	// A dump is interrupted when links change during it.
-	for range 5 {
-		var n *network
-		if n, err = survey(b.finder, b.state.Cluster, b.network, 0, withPaths); err == nil {
-			b.network = n
-			return nil
-		}
-	}
-	b.log.Warn("cannot read the node's links", "error", err)
-	return err
-}
-
-func (b *Backend) findWays(addresses map[netip.Addr]*dataplane.Address) {
-	if b.network == nil {
-		return
-	}
-	for ip, address := range addresses {
-		way, problem := b.network.wayOut(ip, address, b.state.Cluster)
-		mark(b.routed, ip, way.Way == programs.WayGateway)
-		if b.noGateway[ip] = problem; problem == "" {
-			delete(b.noGateway, ip)
-		}
-	}
-}
-
-// write stages a change, and these addresses in place of its own.
-func (b *Backend) write(change dataplane.Change, addresses map[netip.Addr]*dataplane.Address, nodesMoved bool) {
-	k := b.kernel
-	if change.Cluster != nil {
-		k.setInside(change.Cluster)
-		k.setNetwork(b.network, change.Cluster, b.absent)
-		k.unreachable = b.network.unreachable(change.Cluster, b.absent)
-	}
-	b.writeServices(change.Services, addresses, nodesMoved)
-	for ip, pod := range change.Pods {
-		k.setPod(ip, pod)
-	}
-}
-
-// writeServices also looks at those that share a changed address, since they may have gained ports.
-func (b *Backend) writeServices(services map[string]*dataplane.Service, addresses map[netip.Addr]*dataplane.Address, nodesMoved bool) {
-	k, index, names := b.kernel, routesByService{}, map[string]bool{}
-	for name := range services {
-		names[name] = true
-	}
-	for ip, address := range addresses {
-		way, _ := b.network.wayOut(ip, address, b.state.Cluster)
-		k.setAddress(ip, &b.state, way)
-		if address != nil {
-			for _, name := range servicesOn(address) {
-				names[name] = true
-			}
-		}
-	}
-	for name := range names {
-		k.sweepDue = k.setService(name, &b.state, index, nodesMoved) || k.sweepDue
-	}
-}
-
-func servicesOn(address *dataplane.Address) (names []string) {
-	for r := range address.Routes.Each {
-		names = append(names, r.Service)
-	}
-	for _, run := range address.Egress {
-		names = append(names, run.Service)
-	}
-	slices.Sort(names)
-	return slices.Compact(names)
+// programsRun is false too if no uplink takes both programs.
+func (b *Backend) programsRun() bool {
+	return b.kernel != nil && slices.ContainsFunc(b.network.uplinks, func(u uplinks.Uplink) bool {
+		return b.kernel.unhooked[hooks.Point{Link: u.Index, Direction: hooks.Ingress}] == nil &&
+			b.kernel.unhooked[hooks.Point{Link: u.Index, Direction: hooks.Egress}] == nil
+	})
 }
 
 func (b *Backend) needsPrograms() bool { return len(b.direct)+len(b.routed) > 0 }

@@ -38,7 +38,7 @@ func survey(finder *uplinks.Finder, cluster *dataplane.Cluster, old *network, ne
 		n.defaults, err = finder.Defaults()
 	}
 	if err == nil && withPaths {
-		err = n.findPaths(finder, cluster, old.paths, news&uplinks.Network != 0)
+		err = n.findPaths(finder, cluster, old.paths, news&(uplinks.Links|uplinks.Routes) != 0)
 	}
 	if err != nil {
 		return nil, err

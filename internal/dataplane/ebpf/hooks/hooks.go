@@ -59,7 +59,7 @@ type Hooks struct {
 	// maps and known start as what an earlier process left.
 	maps  map[string]*ebpf.Map
 	known map[ebpf.ProgramID]program
-	// attached has every point that may hold a program of ours.
+	// attached has every point that may hold a program of ours. It is true for one that did at the last look.
 	attached map[Point]bool
 
 	spec  *ebpf.CollectionSpec
@@ -219,7 +219,7 @@ func (h *Hooks) Ensure(points []Point) (mended []Point, failed map[Point]error) 
 		case changed && h.attached[point]:
 			mended = append(mended, point)
 		}
-		h.attached[point] = true
+		h.attached[point] = err == nil
 	}
 	for point := range h.attached {
 		if !slices.Contains(points, point) {

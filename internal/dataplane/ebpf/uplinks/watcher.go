@@ -15,11 +15,12 @@ type News uint32
 
 // The kinds of News.
 const (
-	// Network is any link, address or route.
-	Network News = 1 << iota
+	// Links includes their addresses.
+	Links News = 1 << iota
+	Routes
 	DefaultRoutes
 	Filters
-	Everything = Network | DefaultRoutes | Filters
+	Everything = Links | Routes | DefaultRoutes | Filters
 )
 
 // Watcher collects the kernel's news of one network namespace.
@@ -59,11 +60,11 @@ func newsIn(message []byte) News {
 	switch binary.NativeEndian.Uint16(message[4:]) {
 	case unix.RTM_NEWROUTE, unix.RTM_DELROUTE:
 		if prefixLength := message[unix.NLMSG_HDRLEN+1]; prefixLength > 0 {
-			return Network
+			return Routes
 		}
-		return Network | DefaultRoutes
+		return Routes | DefaultRoutes
 	case unix.RTM_NEWLINK, unix.RTM_DELLINK, unix.RTM_NEWADDR, unix.RTM_DELADDR:
-		return Network
+		return Links
 	}
 	return Filters
 }
