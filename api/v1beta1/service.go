@@ -31,6 +31,8 @@ const (
 	AnnotationInternal = "lb-controller.dev/internal"
 	// AnnotationAssignedPorts is output: what each "auto" entry became.
 	AnnotationAssignedPorts = "lb-controller.dev/assigned-ports"
+	// AnnotationPodAddresses is output, on node addresses: those of each pod's own node.
+	AnnotationPodAddresses = "lb-controller.dev/pod-addresses"
 )
 
 // Condition types on a Service.

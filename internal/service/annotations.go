@@ -25,6 +25,7 @@ var (
 		v1beta1.AnnotationPorts, v1beta1.AnnotationPool, v1beta1.AnnotationAddresses, v1beta1.AnnotationSharingKey,
 		v1beta1.AnnotationForwarding, v1beta1.AnnotationPortsPerPod, v1beta1.AnnotationECMP,
 		v1beta1.AnnotationAllowSplit, v1beta1.AnnotationInternal, v1beta1.AnnotationAssignedPorts,
+		v1beta1.AnnotationAffinity, v1beta1.AnnotationEgress, v1beta1.AnnotationAddressPerPod, v1beta1.AnnotationPodAddresses,
 	}
 )
 

@@ -34,7 +34,7 @@ func ruleEntries(request capabilities.Request) int {
 	if request.Ranged {
 		perBlock++ // On the ClusterIP.
 	}
-	if request.Ranged || request.Forwarding == capabilities.Direct {
+	if request.Ranged || request.Forwarding == capabilities.Direct && !request.ForwardingDefaulted {
 		perBlock, perPort = perBlock+1, perPort+1 // On the way out.
 	}
 	if request.Local {

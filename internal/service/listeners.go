@@ -13,20 +13,42 @@ import (
 	"github.com/lb-controller/lb-controller/pkg/ports"
 )
 
-// readListeners joins spec.ports and the annotation. Beside an error it returns spec.ports alone.
-func readListeners(service *corev1.Service) ([]capabilities.Listener, error) {
-	listeners := make([]capabilities.Listener, 0, len(service.Spec.Ports)+1)
+// Entries reads the ports annotation, with each range cut as ports-per-pod says.
+func Entries(service *corev1.Service) ([]ports.Entry, error) {
+	entries, _, err := readEntries(service)
+	return entries, err
+}
+
+func readEntries(service *corev1.Service) (entries []ports.Entry, sizes ports.Sizes, err error) {
+	if sizes, err = ports.ParseSizes(service.Annotations[v1beta1.AnnotationPortsPerPod]); err != nil {
+		return nil, sizes, fmt.Errorf("%s: %w", v1beta1.AnnotationPortsPerPod, err)
+	}
+	if !Ranged(service) {
+		if !sizes.Empty() && sizes.Default == 0 {
+			err = fmt.Errorf("%s has no range to slice; add one to %s", v1beta1.AnnotationPortsPerPod, v1beta1.AnnotationPorts)
+		}
+		return nil, sizes, err
+	}
+	if entries, err = ports.ParseSliced(service.Annotations[v1beta1.AnnotationPorts], sizes); err != nil {
+		return nil, sizes, fmt.Errorf("%s: %w", v1beta1.AnnotationPorts, err)
+	}
+	return entries, sizes, nil
+}
+
+// readListeners gives the request spec.ports and the annotation. Beside an error it gives spec.ports alone.
+func readListeners(service *corev1.Service, r *capabilities.Request) error {
+	entries, sizes, err := readEntries(service)
+	r.PortsPerPod = int(sizes.Default)
+	var clash error
+	r.Listeners, clash = joinListeners(service, entries)
+	return cmp.Or(err, clash)
+}
+
+func joinListeners(service *corev1.Service, entries []ports.Entry) ([]capabilities.Listener, error) {
+	listeners := make([]capabilities.Listener, 0, len(service.Spec.Ports)+len(entries))
 	for _, port := range service.Spec.Ports {
 		listeners = append(listeners, specListener(port))
 	}
-	if !Ranged(service) {
-		return listeners, nil
-	}
-	entries, err := ports.Parse(service.Annotations[v1beta1.AnnotationPorts])
-	if err != nil {
-		return listeners, fmt.Errorf("%s: %w", v1beta1.AnnotationPorts, err)
-	}
-
 	// The entries that are not auto come first, so a spec.ports entry is still
 	// at its own number when they are compared with it.
 	for _, entry := range entries {
@@ -44,7 +66,7 @@ func readListeners(service *corev1.Service) ([]capabilities.Listener, error) {
 			}
 		}
 		if !covered {
-			listeners = append(listeners, capabilities.Listener{Span: entry.Span, Target: entry.Target, Auto: entry.Auto})
+			listeners = append(listeners, entry.Listener())
 		}
 	}
 	// An entry that spec.ports covered is needed after all if auto then moved that port away.
@@ -52,7 +74,15 @@ func readListeners(service *corev1.Service) ([]capabilities.Listener, error) {
 		if !entry.Auto && entry.Len() == 1 && slices.ContainsFunc(listeners, func(l capabilities.Listener) bool {
 			return l.InSpec && l.Auto && l.Span == entry.Span
 		}) {
-			listeners = append(listeners, capabilities.Listener{Span: entry.Span, Target: entry.Target})
+			listeners = append(listeners, entry.Listener())
+		}
+	}
+	// Kubernetes demands a port in spec.ports. Were it balanced, the pod that has only that port would have none.
+	for _, entry := range entries {
+		if !entry.Auto && (entry.PerPod == 1 || entry.SameTarget) {
+			listeners = slices.DeleteFunc(listeners, func(l capabilities.Listener) bool {
+				return l.InSpec && !l.Auto && l.Protocol == entry.Protocol && entry.Contains(l.First)
+			})
 		}
 	}
 	return listeners, nil

@@ -6,15 +6,14 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
 	"github.com/lb-controller/lb-controller/api/v1beta1"
+	"github.com/lb-controller/lb-controller/internal/balancer"
 	"github.com/lb-controller/lb-controller/pkg/capabilities"
-	"github.com/lb-controller/lb-controller/pkg/ports"
 	"github.com/lb-controller/lb-controller/pkg/providers"
 )
 
@@ -28,6 +27,8 @@ type Options struct {
 	Profile capabilities.Profile
 	// Stale holds requests for an address, as StaleRequests gives them. Each is ignored while it is unchanged.
 	Stale map[string]string
+	// Previous is the Service's last plan, whose mode it may keep. It is nil for a new Service.
+	Previous *balancer.Plan
 }
 
 // Spec is what a Service asks for.
@@ -66,9 +67,10 @@ func Ranged(service *corev1.Service) bool {
 // Ours reports whether the Service is lb-controller's to serve. With an empty class,
 // that is a LoadBalancer with no class or with ours; otherwise only that class.
 // A ranged Service that is not a LoadBalancer cannot have a class, and is always ours.
+// So is one that asks for an outside identity, to be told that it gets none.
 func Ours(service *corev1.Service, class string) bool {
 	if service.Spec.Type != corev1.ServiceTypeLoadBalancer {
-		return Ranged(service)
+		return Ranged(service) || wantsIdentity(service)
 	}
 	has := ptr.Deref(service.Spec.LoadBalancerClass, "")
 	return has == class || (class == "" && has == v1beta1.LoadBalancerClass)
@@ -88,9 +90,11 @@ func Read(service *corev1.Service, options Options) (Spec, *Problem) {
 	request.Affinity = service.Spec.SessionAffinity == corev1.ServiceAffinityClientIP
 	request.Annotations, request.Class = service.Annotations, ptr.Deref(service.Spec.LoadBalancerClass, "")
 
-	var errs [8]error
-	request.Listeners, errs[0] = readListeners(service)
-	request.PortsPerPod, errs[1] = readPortsPerPod(service.Annotations)
+	var errs [10]error
+	errs[0] = readListeners(service, request)
+	errs[1] = readAffinity(service, request)
+	errs[8] = readEgress(service, request)
+	errs[9] = readAddressPerPod(service, request)
 	request.ECMP, errs[2] = readBool(service.Annotations, v1beta1.AnnotationECMP)
 	request.AllowSplit, errs[3] = readBool(service.Annotations, v1beta1.AnnotationAllowSplit)
 	request.Internal, errs[4] = readBool(service.Annotations, v1beta1.AnnotationInternal)
@@ -99,7 +103,7 @@ func Read(service *corev1.Service, options Options) (Spec, *Problem) {
 		request.Shared = spec.SharingKey != ""
 		request.NodeAddresses = spec.Pool != "" && options.IsNodePool != nil && options.IsNodePool(spec.Pool)
 		request.SourceRanges, errs[5] = SourceRanges(service)
-		request.Addresses, errs[6] = readAddresses(service)
+		request.Addresses, errs[6] = readAddresses(service, mostAddresses(*request))
 	}
 	request.Families, request.OptionalFamilies = families(service, request.Addresses)
 	if errs[5] != nil {
@@ -108,11 +112,8 @@ func Read(service *corev1.Service, options Options) (Spec, *Problem) {
 		request.Unenforced = capabilities.Restriction{Setting: v1beta1.AnnotationInternal, PublicOnly: true}
 	}
 	spec.PortsUnreadable = errs[0] != nil
+	errs[7] = spec.readForwarding(service, options)
 	*request = options.Profile.Resolve(*request)
-	request.Forwarding, errs[7] = readForwarding(service.Annotations)
-	if spec.ForwardingChosen = request.Forwarding != ""; !spec.ForwardingChosen {
-		request.Forwarding = defaultForwarding(*request, options.DefaultForwarding)
-	}
 
 	for _, err := range append(errs[:], checkFamilies(*request), checkClusterIP(service, *request)) {
 		if err != nil {
@@ -148,13 +149,13 @@ func FamilyOf(ip netip.Addr) capabilities.Family {
 	return capabilities.IPv6
 }
 
-func readAddresses(service *corev1.Service) ([]netip.Addr, error) {
+func readAddresses(service *corev1.Service, most int) ([]netip.Addr, error) {
 	from, text := lookup(service.Annotations, addressKeys)
-	addresses, err := parseAddresses(from, text)
+	addresses, err := parseAddresses(from, text, most)
 	if err != nil {
 		return nil, err
 	}
-	field, err := parseAddresses(loadBalancerIP, service.Spec.LoadBalancerIP)
+	field, err := parseAddresses(loadBalancerIP, service.Spec.LoadBalancerIP, 1)
 	switch {
 	case err != nil || len(addresses) == 0:
 		return field, err
@@ -165,8 +166,10 @@ func readAddresses(service *corev1.Service) ([]netip.Addr, error) {
 	return addresses, nil
 }
 
-func parseAddresses(from, list string) ([]netip.Addr, error) {
+// parseAddresses reads a list that has at most so many of each family.
+func parseAddresses(from, list string, most int) ([]netip.Addr, error) {
 	var addresses []netip.Addr
+	count := map[bool]int{}
 	for _, text := range splitList(list) {
 		ip, err := netip.ParseAddr(text)
 		ip = ip.Unmap()
@@ -177,9 +180,14 @@ func parseAddresses(from, list string) ([]netip.Addr, error) {
 			return nil, fmt.Errorf("%s: %q is not an IP address; write it as 192.0.2.10 or 2001:db8::10, with no prefix length", from, text)
 		case ip.IsUnspecified():
 			return nil, fmt.Errorf("%s: %q asks for DHCP, which is not supported; name an address, or remove it to get one from a pool", from, text)
-		case slices.ContainsFunc(addresses, func(other netip.Addr) bool { return other.Is4() == ip.Is4() }):
+		case count[ip.Is4()] == most && most == 1:
 			return nil, fmt.Errorf("%s: %q has two %s addresses; keep at most one of each family", from, list, FamilyOf(ip))
+		case count[ip.Is4()] == most:
+			return nil, fmt.Errorf("%s: there are more %s addresses than the %d pods that get one; keep one for each pod", from, FamilyOf(ip), most)
+		case slices.Contains(addresses, ip):
+			return nil, fmt.Errorf("%s: %q is listed twice; give each pod another address", from, text)
 		}
+		count[ip.Is4()]++
 		addresses = append(addresses, ip)
 	}
 	return addresses, nil
@@ -222,7 +230,7 @@ func checkFamilies(request capabilities.Request) error {
 }
 
 func checkClusterIP(service *corev1.Service, request capabilities.Request) error {
-	if !request.ClusterIPOnly {
+	if !request.ClusterIPOnly || !request.Ranged {
 		return nil
 	}
 	if service.Spec.ClusterIP == corev1.ClusterIPNone || service.Spec.Type == corev1.ServiceTypeExternalName {
@@ -236,18 +244,6 @@ func checkClusterIP(service *corev1.Service, request capabilities.Request) error
 	return nil
 }
 
-func readPortsPerPod(annotations map[string]string) (int, error) {
-	text := strings.TrimSpace(annotations[v1beta1.AnnotationPortsPerPod])
-	if text == "" {
-		return 0, nil
-	}
-	width, err := strconv.ParseUint(text, 10, 16)
-	if err != nil || width == 0 {
-		return 0, fmt.Errorf("%s: %q is not a number of ports; write a whole number from 1 to 65535", v1beta1.AnnotationPortsPerPod, text)
-	}
-	return int(width), nil
-}
-
 func readBool(annotations map[string]string, key string) (bool, error) {
 	switch strings.ToLower(strings.TrimSpace(annotations[key])) {
 	case "true":
@@ -256,39 +252,4 @@ func readBool(annotations map[string]string, key string) (bool, error) {
 		return false, nil
 	}
 	return false, fmt.Errorf(`%s: %q is neither "true" nor "false"; write one of them`, key, annotations[key])
-}
-
-func readForwarding(annotations map[string]string) (capabilities.Forwarding, error) {
-	mode, err := ParseForwarding(annotations[v1beta1.AnnotationForwarding])
-	if err != nil {
-		return "", fmt.Errorf("%s: %w", v1beta1.AnnotationForwarding, err)
-	}
-	return mode, nil
-}
-
-// ParseForwarding reads a forwarding mode, which may be empty.
-func ParseForwarding(text string) (capabilities.Forwarding, error) {
-	switch mode := capabilities.Forwarding(strings.ToLower(strings.TrimSpace(text))); mode {
-	case "", capabilities.NAT, capabilities.Direct, capabilities.Proxy:
-		return mode, nil
-	}
-	return "", fmt.Errorf("%q is not a forwarding mode; write nat, direct or proxy", text)
-}
-
-func defaultForwarding(request capabilities.Request, preferred capabilities.Forwarding) capabilities.Forwarding {
-	switch {
-	case request.NodeAddresses || request.ClusterIPOnly:
-		return capabilities.NAT
-	case preferred == capabilities.NAT || preferred == capabilities.Direct:
-		return preferred
-	case request.Ranged || (preferred == "" && mixesProtocols(request.Listeners)):
-		return capabilities.NAT
-	}
-	return capabilities.Proxy
-}
-
-func mixesProtocols(listeners []capabilities.Listener) bool {
-	return slices.ContainsFunc(listeners, func(listener capabilities.Listener) bool {
-		return listener.Protocol != listeners[0].Protocol || listener.Protocol == ports.All
-	})
 }

@@ -5,7 +5,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
@@ -59,6 +58,20 @@ func TestListeners(t *testing.T) {
 	}
 }
 
+func TestSpecPortLeavesAPodItsOnlyPort(t *testing.T) {
+	for annotations, want := range map[string]string{
+		`~ports: 10000-10009->10000/udp, ~ports-per-pod: "1"`: "spec:443/tcp>443 10000-10009/udp>10000",
+		`~ports: 10000-10009/udp, ~ports-per-pod: "1"`:        "spec:443/tcp>443 10000-10009/udp>10000",
+		`~ports: 10000-10009/udp, ~ports-per-pod: "5"`:        "spec:443/tcp>443 spec:10000/udp>10000 10000-10009/udp>10000",
+		`~egress: Only`: "",
+	} {
+		spec, refusal := Read(parse(t, annotations, "ports: [{port: 443}, {port: 10000, protocol: UDP}]"), Options{})
+		if got := describe(spec.Request.Listeners); refusal != nil || got != want {
+			t.Errorf("%s: got %q and refusal %v, want %q", annotations, got, refusal, want)
+		}
+	}
+}
+
 func TestRefusalsQuoteTheInput(t *testing.T) {
 	for _, c := range []struct{ annotations, spec, want string }{
 		{"~ports: 10000-20000", "", `"10000-20000"`},
@@ -74,6 +87,13 @@ func TestRefusalsQuoteTheInput(t *testing.T) {
 		{"metallb.io/loadBalancerIPs: 192.0.2.1", "loadBalancerIP: 192.0.2.2", "remove one of them"},
 		{"service.beta.kubernetes.io/load-balancer-source-ranges: 192.0.2.1", "", `"192.0.2.1" is not a CIDR`},
 		{"~ports: 1-9/tcp", "type: ClusterIP, clusterIP: None", "needs a ClusterIP"},
+		{"~affinity: ClientIP", "", `"ClientIP" is not an affinity`},
+		{"~egress: 192.0.2.1", "", "The address goes in lb-controller.dev/addresses"},
+		{"~egress: only, ~ports: 1-9/tcp", "", "opens no port"},
+		{`~address-per-pod: "257"`, "", "from 1 to 256"},
+		{`~address-per-pod: "2", ~addresses: "192.0.2.1 192.0.2.2 192.0.2.3"`, "", "than the 2 pods"},
+		{`~address-per-pod: "true", ~addresses: "192.0.2.1 192.0.2.1"`, "", "listed twice"},
+		{"~ports-per-pod: 1/tcp", "", "no range to slice"},
 		{"~ports: auto->80/tcp", "type: ClusterIP", `"auto->80/tcp"`},
 	} {
 		_, refusal := Read(parse(t, c.annotations, c.spec), Options{})
@@ -102,28 +122,6 @@ func TestOtherControllersAnnotations(t *testing.T) {
 	}
 }
 
-func TestDefaultForwarding(t *testing.T) {
-	const plain, mixed = "ports: [{port: 53}]", "ports: [{port: 53}, {port: 53, protocol: UDP}]"
-	for _, c := range []struct{ annotations, spec, want string }{
-		// The modes are those under the defaults "", nat, direct and proxy.
-		{"", plain, "proxy nat direct proxy"},
-		{"", mixed, "nat nat direct proxy"},
-		{"~ports: 1-9/tcp", plain, "nat nat direct nat"},
-		{"~pool: nodes", plain, "nat nat nat nat"},
-		{"~ports: 1-9/tcp", "type: ClusterIP", "nat nat nat nat"},
-		{"~forwarding: Proxy", mixed, "proxy proxy proxy proxy"},
-	} {
-		var got []string
-		for _, preferred := range []capabilities.Forwarding{"", capabilities.NAT, capabilities.Direct, capabilities.Proxy} {
-			spec, _ := Read(parse(t, c.annotations, c.spec), Options{DefaultForwarding: preferred, IsNodePool: func(pool string) bool { return pool == "nodes" }})
-			got = append(got, string(spec.Request.Forwarding))
-		}
-		if diff := cmp.Diff(c.want, strings.Join(got, " ")); diff != "" {
-			t.Errorf("%s %s: %s", c.annotations, c.spec, diff)
-		}
-	}
-}
-
 func TestUnknownAnnotationNamesTheNearest(t *testing.T) {
 	for typed, want := range map[string]string{
 		"port": "ports", "Ports": "ports", "sharingkey": "sharing-key", "address": "addresses",
@@ -147,6 +145,8 @@ func TestOurs(t *testing.T) {
 		{"", "", "example.com/other", false},
 		{"", "loadBalancerClass: example.com/other", "example.com/other", true},
 		{"", "type: ClusterIP", "", false},
+		{`~egress: "true"`, "type: ClusterIP", "", true},
+		{`~egress: "false"`, "type: ClusterIP", "", false},
 		{`~ports: " "`, "type: ClusterIP", "", false},
 		{"~ports: 1-9/tcp", "type: ClusterIP", "example.com/other", true},
 	} {

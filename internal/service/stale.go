@@ -34,7 +34,7 @@ func StatusAddresses(service *corev1.Service) []netip.Addr {
 func StaleRequests(service *corev1.Service) map[string]string {
 	has := StatusAddresses(service)
 	contradicts := func(list string) bool {
-		asked, err := parseAddresses("", list)
+		asked, err := parseAddresses("", list, 1)
 		return len(has) > 0 && (err != nil || slices.ContainsFunc(asked, func(ip netip.Addr) bool {
 			return !slices.Contains(has, ip) && slices.ContainsFunc(has, func(other netip.Addr) bool { return other.Is4() == ip.Is4() })
 		}))

@@ -12,14 +12,17 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/lb-controller/lb-controller/api/v1beta1"
+	"github.com/lb-controller/lb-controller/internal/balancer"
 	"github.com/lb-controller/lb-controller/internal/cluster"
+	"github.com/lb-controller/lb-controller/internal/printable"
 	"github.com/lb-controller/lb-controller/internal/service"
+	"github.com/lb-controller/lb-controller/pkg/capabilities"
 	"github.com/lb-controller/lb-controller/pkg/ports"
 )
 
 // Env words a Service's address and ports as NAME=value lines, which need no quoting.
 // It reads the Service alone, and does not ask for Ready: an init container runs
-// before its pod can serve. With a pod's name, ranges are cut to that pod's slice.
+// before its pod can serve. With a pod's name, ranges are cut to that pod's slice, and the addresses are those that reach it.
 func Env(svc *corev1.Service, pod string) (string, error) {
 	for _, kind := range []string{v1beta1.ConditionAccepted, v1beta1.ConditionAllocated} {
 		if !service.Current(svc.Status.Conditions, kind).OK {
@@ -38,6 +41,11 @@ func Env(svc *corev1.Service, pod string) (string, error) {
 	if err != nil {
 		return "", err
 	}
+	if pod != "" {
+		if addresses, err = addressesOfPod(svc, spec.Request, pod); err != nil {
+			return "", err
+		}
+	}
 
 	var lines strings.Builder
 	set := func(name, value string) { fmt.Fprintf(&lines, "%s=%s\n", name, value) }
@@ -55,7 +63,7 @@ func Env(svc *corev1.Service, pod string) (string, error) {
 	own := slices.Clone(entries)
 	for i := range own {
 		if pod != "" {
-			if own[i], err = sliceOf(entries[i], spec.Request.PortsPerPod, pod); err != nil {
+			if own[i], err = sliceOf(entries[i], pod); err != nil {
 				return "", err
 			}
 		}
@@ -102,6 +110,46 @@ func addressesOf(svc *corev1.Service) []string {
 	return addresses
 }
 
+// addressesOfPod lists the addresses that reach a pod, the best first.
+func addressesOfPod(svc *corev1.Service, request capabilities.Request, pod string) ([]string, error) {
+	if request.AddressPerPod {
+		return addressesOfOrdinal(svc, request, pod)
+	}
+	all, onNodes := addressesOf(svc), service.ReadPodAddresses(svc)
+	ips, listed := onNodes[pod]
+	own := printable.Strings(ips)
+	switch {
+	case onNodes == nil:
+		return all, nil
+	case !listed:
+		return nil, notYet{fmt.Sprintf("Pod %s is not yet known as one of the Service's. If this lasts, check the pod's name and the Service's selector.", pod)}
+	case !request.Local:
+		return append(own, slices.DeleteFunc(all, func(address string) bool { return slices.Contains(own, address) })...), nil
+	case len(own) == 0:
+		return nil, fmt.Errorf("no address reaches pod %s: its node is not in the pool, and externalTrafficPolicy is Local; run it on a node of the pool, or use Cluster", pod)
+	}
+	return own, nil
+}
+
+// addressesOfOrdinal goes by the order of the status, which lists each family's addresses by ordinal.
+func addressesOfOrdinal(svc *corev1.Service, request capabilities.Request, pod string) (own []string, err error) {
+	ordinal, ok := cluster.Endpoint{Pod: pod}.Ordinal()
+	if most := cmp.Or(request.Pods, balancer.MaxOrdinals); !ok || ordinal >= most {
+		return nil, fmt.Errorf("pod %s gets no address: address-per-pod gives them to the ordinals 0 to %d of a StatefulSet", pod, most-1)
+	}
+	seen := map[bool]int{}
+	for _, ip := range service.StatusAddresses(svc) {
+		if seen[ip.Is4()] == ordinal {
+			own = append(own, ip.String())
+		}
+		seen[ip.Is4()]++
+	}
+	if len(own) == 0 {
+		return nil, notYet{strings.TrimSpace("Pod " + pod + " has no address yet. " + service.Current(svc.Status.Conditions, v1beta1.ConditionDegraded).Message)}
+	}
+	return own, nil
+}
+
 func firstOf(addresses []string, inFamily func(netip.Addr) bool) string {
 	for _, text := range addresses {
 		if addr, err := netip.ParseAddr(text); err == nil && inFamily(addr) {
@@ -113,10 +161,7 @@ func firstOf(addresses []string, inFamily func(netip.Addr) bool) string {
 
 // entriesOf lists the ports annotation, with each auto entry at the ports picked for it.
 func entriesOf(svc *corev1.Service) ([]ports.Entry, error) {
-	if !service.Ranged(svc) {
-		return nil, nil
-	}
-	entries, err := ports.Parse(svc.Annotations[v1beta1.AnnotationPorts])
+	entries, err := service.Entries(svc)
 	if err != nil {
 		return nil, err
 	}
@@ -132,25 +177,24 @@ func entriesOf(svc *corev1.Service) ([]ports.Entry, error) {
 		if picked < 0 {
 			return nil, notYet{fmt.Sprintf("No ports have been picked for %s yet.", entry)}
 		}
-		entries[i] = assigned[picked]
+		entries[i].Span, entries[i].Auto = assigned[picked].Span, false
 	}
 	return entries, nil
 }
 
-// sliceOf gives a pod's share of an entry. A single port is not sliced.
-func sliceOf(entry ports.Entry, perPod int, pod string) (ports.Entry, error) {
-	if perPod == 0 || entry.Len() == 1 {
+// sliceOf gives a pod's share of an entry: all of one that is not sliced.
+func sliceOf(entry ports.Entry, pod string) (ports.Entry, error) {
+	if entry.PerPod == 0 {
 		return entry, nil
 	}
 	ordinal, ok := cluster.Endpoint{Pod: pod}.Ordinal()
 	if !ok {
 		return entry, errors.New("pod " + pod + " has no ordinal, so ports-per-pod gives it no ports; run it in a StatefulSet")
 	}
-	if count := entry.Len() / perPod; ordinal >= count {
-		return entry, fmt.Errorf("pod %s is beyond the last slice: %s holds %d slices of %d ports; widen the range, or lower ports-per-pod", pod, entry.Span, count, perPod)
+	own, ok := entry.Listener().Slice(ordinal)
+	if !ok {
+		return entry, fmt.Errorf("pod %s is beyond the last slice: %s holds %d slices of %d ports; widen the range, or lower ports-per-pod",
+			pod, entry.Span, entry.Listener().Slices(), entry.PerPod)
 	}
-	offset := uint16(ordinal * perPod)
-	entry.First, entry.Target = entry.First+offset, entry.Target+offset
-	entry.Last = entry.First + uint16(perPod-1)
-	return entry, nil
+	return ports.Entry{Span: own.Span, Target: own.Target}, nil
 }

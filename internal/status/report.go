@@ -203,7 +203,6 @@ func unseen(svc *corev1.Service) string {
 
 // podsOf joins the families of each backend, and works out its slices.
 func podsOf(svc *corev1.Service, all []discoveryv1.EndpointSlice) []Pod {
-	spec, _ := service.Read(svc, service.Options{})
 	entries, _ := entriesOf(svc)
 	endpoints := map[string][]cluster.Endpoint{}
 	for i := range all {
@@ -222,7 +221,7 @@ func podsOf(svc *corev1.Service, all []discoveryv1.EndpointSlice) []Pod {
 		}
 		pod.Addresses = slices.Compact(pod.Addresses)
 		for _, entry := range entries {
-			if own, err := sliceOf(entry, spec.Request.PortsPerPod, name); err == nil && spec.Request.PortsPerPod > 0 && entry.Len() > 1 {
+			if own, err := sliceOf(entry, name); err == nil && entry.PerPod > 0 {
 				pod.Ports = append(pod.Ports, own.Span.String())
 			}
 		}

@@ -95,6 +95,9 @@ func (d *decision) relyOn(f anyFact) {
 
 // layouts returns the exact way to carry the request, or else the widened ways.
 func (d *decision) layouts() ([]layout, *refusal) {
+	if no := d.checkIdentity(); no != nil {
+		return nil, no
+	}
 	if no := d.chooseFamilies(); no != nil {
 		return nil, no
 	}

@@ -80,11 +80,9 @@ func TestRejections(t *testing.T) {
 	onNodes := func(r *Request) { r.NodeAddresses = true }
 	proxy := func(r *Request) { r.Forwarding = Proxy }
 	perPod := func(n int) func(*Request) { return func(r *Request) { r.PortsPerPod = n } }
-	named := func(r *Request) {
-		for i := range r.Listeners {
-			r.Listeners[i].Target, r.Listeners[i].TargetName = 0, "web"
-		}
-	}
+	egress := func(r *Request) { r.Egress, r.Forwarding = true, Direct }
+	addressPerPod := func(r *Request) { r.AddressPerPod = true }
+	byClient := func(r *Request) { r.AffinityMode = ByClient }
 	tests := []struct {
 		profile string
 		request Request
@@ -138,12 +136,22 @@ func TestRejections(t *testing.T) {
 		{"metal", ask("80/tcp", "", proxy, onNodes), ReasonInvalidAnnotation, "proxy cannot serve on node addresses"},
 		{"metal", ask("", rtp, proxy), ReasonInvalidAnnotation, "knows only spec.ports"},
 		{"metal", ask("", "auto->80/tcp", func(r *Request) { r.ClusterIPOnly = true }), ReasonInvalidAnnotation, "ClusterIP"},
-		{"metal", ask("80->9376/tcp, 81->9376/tcp", "", direct), ReasonDuplicateTargetPort, "80/tcp and 81/tcp both lead to targetPort 9376"},
-		{"metal", ask("80-81/tcp", "", direct, named), ReasonDuplicateTargetPort, "80/tcp and 81/tcp both lead to targetPort web"},
-		{"metal", ask("53->20000/udp", rtp, direct), ReasonDuplicateTargetPort, "20000/udp and 53/udp both lead to targetPort 20000"},
-		{"metal", ask("80->8080/tcp", "all", direct), ReasonDuplicateTargetPort, "targetPort 8080"},
-		{"metal", ask("", "5000-5999->1000-1999/tcp, 1999-2100/tcp", direct), ReasonDuplicateTargetPort, "5999/tcp and 1999/tcp"},
-		{"metal", ask("8000/tcp", "auto->7999-8001/tcp", direct), ReasonDuplicateTargetPort, "auto->8000/tcp and 8000/tcp"},
+		{"metal", ask("80/tcp", "", egress, onNodes), ReasonFeatureNotSupported, "egress cannot use node addresses"},
+		{"metal", ask("80/tcp", "", egress, proxy), ReasonInvalidAnnotation, "egress needs direct"},
+		{"metal", ask("80/tcp", "", egress, func(r *Request) { r.ClusterIPOnly = true }), ReasonInvalidAnnotation, "type LoadBalancer"},
+		{"metal", ask("80/tcp", "", egress, func(r *Request) { r.HostNetwork = "pod mail" }), ReasonInvalidAnnotation, "pod mail"},
+		{"metal", ask("", "all", egress), ReasonInvalidAnnotation, "listens on all those from 1024 up"},
+		{"metal", ask("", "1024-30000/tcp, 30001-65535/udp", egress), ReasonInvalidAnnotation, "listens on all those from 1024 up"},
+		{"aws-nlb", ask("25/tcp", "", egress), ReasonFeatureNotSupported, "remaps to node ports, so no node can send from its address"},
+		{"gcp-external", ask("", "", egress), ReasonFeatureNotSupported, "would not arrive. Use the cloud's NAT gateway, or use metal."},
+		{"gcp-external", ask("7777/udp", "", addressPerPod), ReasonFeatureNotSupported, "no pool to give each pod an address"},
+		{"metal", ask("7777/udp", "", addressPerPod, onNodes), ReasonInvalidAnnotation, "stay with their nodes"},
+		{"metal", ask("7777/udp", "", addressPerPod, proxy), ReasonInvalidAnnotation, "every address to all pods"},
+		{"metal", ask("7777/udp", "", addressPerPod, func(r *Request) { r.Shared = true }), ReasonInvalidAnnotation, "sharing key"},
+		{"metal", ask("", "auto->7777/udp", addressPerPod), ReasonInvalidAnnotation, "Name the outside port"},
+		{"metal", ask("", rtp, addressPerPod, perPod(10)), ReasonInvalidAnnotation, "nothing to slice"},
+		{"metal", ask("80/tcp", "", proxy, byClient), ReasonInvalidAnnotation, "sessionAffinity alone"},
+		{"digitalocean", ask("80/tcp", "", byClient), ReasonAffinityNotSupported, "affinity: client"},
 	}
 	for _, test := range tests {
 		t.Run(test.profile+"/"+test.reason, func(t *testing.T) {
@@ -152,6 +160,50 @@ func TestRejections(t *testing.T) {
 				t.Errorf("got %s %s %q %s\nwant %s with %q", plan.Verdict, plan.Reason, plan.Message, show(plan), test.reason, test.says)
 			}
 		})
+	}
+}
+
+func TestTwoPortsWithOneTarget(t *testing.T) {
+	named := func(r *Request) {
+		for i := range r.Listeners {
+			r.Listeners[i].Target, r.Listeners[i].TargetName = 0, "web"
+		}
+	}
+	matrix, err := Builtin().Load([]byte("strict: {basedOn: metal, duplicateTargetPorts: false}"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, test := range []struct {
+		request Request
+		says    string
+	}{
+		{ask("80->9376/tcp, 81->9376/tcp", "", direct), "80/tcp and 81/tcp both lead to targetPort 9376"},
+		{ask("80-81/tcp", "", direct, named), "80/tcp and 81/tcp both lead to targetPort web"},
+		{ask("53->20000/udp", rtp, direct), "20000/udp and 53/udp both lead to targetPort 20000"},
+		{ask("80->8080/tcp", "all", direct), "targetPort 8080"},
+		{ask("", "5000-5999->1000-1999/tcp, 1999-2100/tcp", direct), "5999/tcp and 1999/tcp"},
+		{ask("8000/tcp", "auto->7999-8001/tcp", direct), "auto->8000/tcp and 8000/tcp"},
+	} {
+		if plan := Decide(test.request, profileNamed(t, matrix, "metal")); plan.Verdict != Accept {
+			t.Errorf("on metal: %s", plan.Message)
+		}
+		if plan := Decide(test.request, profileNamed(t, matrix, "strict")); plan.Reason != ReasonDuplicateTargetPort || !strings.Contains(plan.Message, test.says) {
+			t.Errorf("got %s %q, want %q", plan.Reason, plan.Message, test.says)
+		}
+	}
+}
+
+func TestDefaultDirectIsRejectedNowhereThatNATIsAccepted(t *testing.T) {
+	for _, profile := range Builtin().Profiles() {
+		for _, request := range []Request{ask("53/tcp+udp", ""), ask("80->8080/tcp, 81->8080/tcp", "1000-1002/udp"), ask("", rtp, dual), ask("", "all")} {
+			request.Forwarding = NAT
+			before := Decide(request, profile)
+			request.Forwarding, request.ForwardingDefaulted = Direct, true
+			after, mode := Decide(request, profile), profile.Resolve(request).Forwarding
+			if after.Reason != before.Reason || after.Verdict != Reject && after.Passthrough != (mode == Direct) {
+				t.Errorf("%s: %s became %s in %s: %s", profile.Name(), before.Reason, after.Reason, mode, after.Message)
+			}
+		}
 	}
 }
 

@@ -43,7 +43,7 @@ func (p Profile) Exposure(request Request) Exposure {
 	exposure := Exposure{Kind: Public, Sources: append([]netip.Prefix{}, r.SourceRanges...)}
 	switch {
 	// Where addresses come from pools, asking for an internal one has no effect.
-	case r.ClusterIPOnly, f.internal.value == alwaysInternal, r.Internal && !bool(f.pools.value):
+	case r.ClusterIPOnly, r.Egress && len(r.Listeners) == 0, f.internal.value == alwaysInternal, r.Internal && !bool(f.pools.value):
 		exposure.Kind = Internal
 	case r.Unenforced.Setting != "", !slices.ContainsFunc(r.families(), r.openTo):
 		exposure.Kind = Restricted

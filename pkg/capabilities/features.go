@@ -17,6 +17,8 @@ func (d *decision) checkFeatures() *refusal {
 		return d.lacks(ReasonSourceRangesNotSupported, "cannot enforce loadBalancerSourceRanges, so the Service would be open to all", "Drop them and filter elsewhere")
 	case r.Affinity && !d.has(&f.affinity):
 		return d.lacks(ReasonAffinityNotSupported, "cannot keep sessionAffinity: ClientIP", "Set it to None")
+	case r.AffinityMode == ByClient && !d.passthrough && !d.has(&f.affinity):
+		return d.lacks(ReasonAffinityNotSupported, "cannot keep "+prefix+"affinity: client", "Drop the annotation")
 	case len(r.Addresses) > 0 && !d.has(&f.staticAddress):
 		return d.lacks(ReasonFeatureNotSupported, "picks the address itself, and cannot be asked for "+r.Addresses[0].String(), "Drop the requested address")
 	case r.Internal && consult(d, &f.internal) == neverInternal:

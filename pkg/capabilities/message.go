@@ -28,7 +28,7 @@ func (d *decision) describe(a arrangement) string {
 	case len(a.parts) > 1:
 		text += fmt.Sprintf(", in %s with an address each", plural(len(a.parts), f.part))
 	}
-	sentences := []string{text}
+	sentences := append([]string{cmp.Or(text, "No port is open")}, r.identityInWords()...)
 
 	if a.widened {
 		sentences = append(sentences, fmt.Sprintf("%s has no exact plan, so it is widened to %s, and a firewall closes the rest", f.name, widenedTo(a)))

@@ -28,5 +28,5 @@ func (r *Request) KeepsClientAddress() bool {
 	if asked := r.Options.PreserveClientIP; asked != nil {
 		return *asked
 	}
-	return !r.Internal || r.Affinity || r.Ranged || r.Local && r.Options.ProxyProtocol == 0
+	return !r.Internal || r.Affinity || r.AffinityMode == ByClient || r.Ranged || r.Local && r.Options.ProxyProtocol == 0
 }

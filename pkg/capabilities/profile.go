@@ -111,7 +111,7 @@ func (f *facts) fields() []field {
 		{"plainProbes", &f.plainProbes, "Whether health checks go without the header when the PROXY protocol is on."},
 		{"staticAddress", &f.staticAddress, "Whether a Service can ask for its address."},
 		{"internal", &f.internal, "Whether the balancer is internal: never, optional or always."},
-		{"pools", &f.pools, "Whether addresses come from IPAddressPools, which auto ports, sharing keys and node addresses need."},
+		{"pools", &f.pools, "Whether addresses come from IPAddressPools, which auto ports, sharing keys, node addresses, egress and an address for each pod need."},
 		{"tlsAnnotations", &f.tlsAnnotations, "The cloud's own annotations that ask for TLS termination. A Service with one is rejected."},
 		{"internalAnnotations", &f.internalAnnotations, "The cloud's own annotations that ask for an internal balancer. A Service with one is rejected unless it also has ours."},
 		{"internalClasses", &f.internalClasses, "The loadBalancerClasses of the cloud's own controllers whose balancers are internal unless an annotation says public."},

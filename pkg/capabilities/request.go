@@ -25,6 +25,15 @@ const (
 	Proxy  Forwarding = "proxy"
 )
 
+// AffinityMode is what keeps to one pod.
+type AffinityMode string
+
+// The affinity modes.
+const (
+	ByClient AffinityMode = "client"
+	ByFlow   AffinityMode = "flow"
+)
+
 // Listener is a run of outside ports, and where they lead.
 type Listener = ports.Listener
 
@@ -39,7 +48,10 @@ type Request struct {
 	// Ranged is true when the Service has the ports annotation.
 	Ranged bool
 	// Forwarding is never empty: the default has been applied.
-	Forwarding   Forwarding
+	Forwarding Forwarding
+	// ForwardingDefaulted is true when Forwarding is Direct only by default. Profile.Resolve makes it NAT where that cannot be.
+	ForwardingDefaulted bool
+	// PortsPerPod is the slice width of each range whose listener has no PerPod.
 	PortsPerPod  int
 	ECMP         bool
 	AllowSplit   bool
@@ -48,7 +60,14 @@ type Request struct {
 	// Affinity is ClientIP session affinity, and Local the traffic policy of that name.
 	Affinity bool
 	Local    bool
-	// Addresses are the addresses asked for.
+	// AffinityMode is empty unless the Service names one.
+	AffinityMode AffinityMode
+	// Egress is true when the pods send from the Service's address. Listeners may then be empty.
+	Egress bool
+	// AddressPerPod gives addresses to each of so many Pods. With 0, they follow the pods that exist.
+	AddressPerPod bool
+	Pods          int
+	// Addresses are the addresses asked for. With AddressPerPod, each family's are in the order of the pods.
 	Addresses []netip.Addr
 	// Shared is true when the Service has a sharing key.
 	Shared bool

@@ -16,7 +16,7 @@ import (
 
 // Resolve returns the request with the cloud's own annotations applied: they may make it internal,
 // and give it source ranges, addresses and Options. Those that cannot be honoured are left for
-// Decide to reject. Resolving twice changes nothing, and Decide resolves by itself.
+// Decide to reject. A default mode gives way to one that the provider can carry. Resolving twice changes nothing, and Decide resolves by itself.
 func (p Profile) Resolve(request Request) Request { return p.get().resolve(request).Request }
 
 // AddressRequests gives those of the cloud's own annotations that decide which address a balancer gets.
@@ -61,6 +61,9 @@ const leaveItToTheCloud = "Drop the annotation, or leave the Service to the clou
 
 func (f *facts) resolve(request Request) *resolution {
 	r := &resolution{Request: request, facts: f}
+	if remaps := len(f.protocols.value) > 0 && !bool(f.passthrough.value); remaps && r.ForwardingDefaulted {
+		r.Forwarding, r.ForwardingDefaulted = NAT, false
+	}
 	if request.ClusterIPOnly || len(f.annotations) == 0 && len(f.internalClasses.value) == 0 {
 		return r
 	}

@@ -16,9 +16,12 @@ func checkSettings(r *Request) *refusal {
 	if i := slices.IndexFunc(r.Listeners, malformed); i >= 0 {
 		return invalid(fmt.Sprintf("%q is not a run of ports", r.Listeners[i].Span), "Use TCP, UDP or SCTP, and ports from 1 to 65535 with the lower first")
 	}
+	if no := cmp.Or(checkEgress(r), checkAddressPerPod(r)); no != nil {
+		return no
+	}
 	whole := slices.ContainsFunc(r.Listeners, func(l Listener) bool { return l.Protocol == ports.All })
 	switch {
-	case len(r.Listeners) == 0:
+	case len(r.Listeners) == 0 && !r.Egress:
 		return invalid("The Service has no ports", "Add one to spec.ports")
 	case r.ECMP && r.Forwarding != Direct:
 		return invalid(prefix+"ecmp needs direct forwarding, because any node must be able to take any packet of a connection",
@@ -26,6 +29,9 @@ func checkSettings(r *Request) *refusal {
 	case r.Forwarding == Proxy && r.Ranged:
 		return invalid(prefix+"forwarding: proxy cannot carry "+prefix+"ports, because the cluster's proxy knows only spec.ports",
 			"Use nat or direct")
+	case r.Forwarding == Proxy && r.AffinityMode != "" && (r.AffinityMode == ByClient) != r.Affinity:
+		return invalid(fmt.Sprintf("%sforwarding: proxy cannot keep %[1]saffinity: %s, because the cluster's proxy goes by sessionAffinity alone", prefix, r.AffinityMode),
+			"Make sessionAffinity agree, or drop one of the annotations")
 	case r.Forwarding == Proxy && r.NodeAddresses:
 		return invalid(prefix+"forwarding: proxy cannot serve on node addresses, where the cluster's proxy would capture the nodes' own ports", "Use nat")
 	case r.Forwarding == Direct && r.NodeAddresses:
@@ -43,13 +49,7 @@ func checkSettings(r *Request) *refusal {
 		return invalid(fmt.Sprintf("%q picks from a pool, and a ClusterIP Service has none", spelling(*r.firstAuto())),
 			"Name the port, or use type: LoadBalancer")
 	}
-	if no := checkSlices(r); no != nil {
-		return no
-	}
-	if r.Forwarding == Direct {
-		return checkTargets(r, prefix+"forwarding: direct", "Give each its own targetPort, or use nat")
-	}
-	return nil
+	return checkSlices(r)
 }
 
 func malformed(l Listener) bool {
@@ -61,23 +61,20 @@ func invalid(cause, cure string) *refusal {
 }
 
 func checkSlices(r *Request) *refusal {
-	if r.PortsPerPod == 0 {
-		return nil
-	}
 	sliced := false
 	for _, l := range r.Listeners {
-		switch {
-		case l.InSpec || l.Len() == 1:
+		switch width := r.sliceWidth(l); {
+		case width == 0:
 		case l.Protocol == ports.All:
 			return invalid(prefix+`ports-per-pod cannot slice "all", which also has protocols without ports`, "Write a range, such as 49152-65535/udp")
-		case l.Len() < r.PortsPerPod:
-			return invalid(fmt.Sprintf("%sports-per-pod is %d, but %q has only %d ports", prefix, r.PortsPerPod, spelling(l), l.Len()),
-				fmt.Sprintf("Widen the range, or set it to at most %d", l.Len()))
+		case l.Len() < width:
+			return invalid(fmt.Sprintf("%sports-per-pod is %d, but %q has only %d ports", prefix, width, spelling(l), l.Len()),
+				fmt.Sprintf(`Widen the range, or give it a size of its own, as in "%d, %s=1"`, width, l.Span))
 		default:
 			sliced = true
 		}
 	}
-	if !sliced {
+	if r.PortsPerPod > 0 && !sliced {
 		return invalid(prefix+"ports-per-pod has no range to slice", "Add one to "+prefix+"ports, or drop ports-per-pod")
 	}
 	return nil
@@ -131,6 +128,9 @@ func (r *Request) routes() []route {
 			routes = append(routes, route{ports.Span{Protocol: l.Protocol}, l.TargetName, int(l.First), l.Auto})
 			continue
 		}
+		if l.SameTarget {
+			l, _ = l.Slice(0) // Each pod has only one slice.
+		}
 		pieces := []ports.Span{l.Span}
 		if !l.InSpec {
 			pieces = ports.NewSet(l.Span).Subtract(holes[l.Auto]).Spans()
@@ -153,7 +153,7 @@ func (r *Request) firstAuto() *Listener {
 
 // spelling is the listener in the annotation's grammar. A spec.ports entry shows only its outside port.
 func spelling(l Listener) string {
-	entry := ports.Entry{Span: l.Span, Target: l.Target, Auto: l.Auto}
+	entry := ports.Entry{Span: l.Span, Target: l.Target, Auto: l.Auto, PerPod: l.PerPod, SameTarget: l.SameTarget}
 	if l.InSpec || l.Target == 0 {
 		entry.Target = l.First
 	}

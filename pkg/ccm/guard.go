@@ -72,6 +72,8 @@ func (g *guard) beyondThePlugin(s *corev1.Service, request capabilities.Request)
 	switch {
 	case request.Ranged:
 		return "knows only spec.ports", "List the ports of " + v1beta1.AnnotationPorts + " there"
+	case request.Forwarding != capabilities.Proxy && request.AffinityMode != "":
+		return "does not read " + v1beta1.AnnotationAffinity, "Use sessionAffinity in its place"
 	case request.Forwarding != capabilities.Proxy:
 		return "leaves forwarding to the cluster's proxy", "Drop " + v1beta1.AnnotationForwarding
 	case request.Internal:

@@ -91,6 +91,9 @@ func parseSize(text string) ([]Span, uint16, error) {
 	return spans, uint16(width), nil
 }
 
+// Empty reports whether no size is given.
+func (s Sizes) Empty() bool { return s.Default == 0 && len(s.named) == 0 }
+
 // of finds the size of a range. Its text is empty for the default.
 func (s Sizes) of(span Span) size {
 	for _, name := range []Span{span, {Protocol: span.Protocol}} {
@@ -105,7 +108,7 @@ func (s Sizes) of(span Span) size {
 // A single pod port needs no size of its own: it can only mean one port for each pod.
 func (s Sizes) allowsSameTarget(e Entry) bool {
 	own := s.of(e.Span)
-	return own.width == e.PerPod || e.PerPod == 1 && own.text == "" && (s.Default > 0 || len(s.named) > 0)
+	return own.width == e.PerPod || e.PerPod == 1 && own.text == "" && !s.Empty()
 }
 
 // apply gives each range its size. It refuses a size that no range takes, which is likely a slip.
@@ -162,4 +165,14 @@ func (l Listener) Slice(ordinal int) (Listener, bool) {
 	}
 	l.PerPod, l.SameTarget = 0, false
 	return l, true
+}
+
+// FewestSlices is the number of pods that have a slice of every sliced range. It is 0 if none is sliced.
+func FewestSlices(listeners []Listener) (fewest int) {
+	for _, l := range listeners {
+		if l.PerPod > 0 && (fewest == 0 || l.Slices() < fewest) {
+			fewest = l.Slices()
+		}
+	}
+	return fewest
 }

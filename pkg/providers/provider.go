@@ -98,6 +98,8 @@ type Result struct {
 	AutoPorts map[uint16]uint16
 	// Warning is set when the Service keeps something that no pool has any more.
 	Warning string
+	// Shortfall says why some pods have no address of their own, where each is to have one.
+	Shortfall error
 }
 
 // Target is what a cloud's health check has made of one node.
@@ -114,6 +116,8 @@ type Address struct {
 	Hostname string
 	// Pool is the pool that it came from, on bare metal.
 	Pool string
+	// Ordinal is the pod that has it, where each has an address of its own.
+	Ordinal int
 	// Parts are the indexes of the parts behind it. Empty means all.
 	Parts []int
 }

@@ -65,6 +65,7 @@ func BalancerOf(p *balancer.Plan) providers.Balancer {
 			Listeners: slices.Clone(p.Listeners), Families: p.Families, Addresses: p.RequestedAddresses, SourceRanges: p.SourceRanges,
 			Ranged: p.Ranged, Forwarding: capabilities.Forwarding(p.Forwarding), PortsPerPod: p.PortsPerPod,
 			Internal: p.Internal, Affinity: p.AffinitySeconds > 0, Local: p.ExternalLocal, Options: p.CloudOptions,
+			AffinityMode: capabilities.AffinityMode(p.Affinity), Pods: p.Ordinals(),
 		},
 		Plan: capabilities.Plan{Verdict: p.Verdict, Families: p.Families, Passthrough: p.Delivery != v1beta1.DeliveryNodePorts, Parts: slices.Clone(p.Parts)},
 	}
@@ -80,7 +81,7 @@ func BalancerOf(p *balancer.Plan) providers.Balancer {
 // AddressesOf gives what a provider gave, in a plan's terms.
 func AddressesOf(result providers.Result) (addresses []balancer.Address) {
 	for _, given := range result.Addresses {
-		addresses = append(addresses, balancer.Address{IP: given.IP, Hostname: given.Hostname, Pool: given.Pool, Parts: given.Parts})
+		addresses = append(addresses, balancer.Address{IP: given.IP, Hostname: given.Hostname, Pool: given.Pool, Parts: given.Parts, Ordinal: given.Ordinal})
 	}
 	return addresses
 }

@@ -159,7 +159,7 @@ func (l *Ledger) Adopt(p *balancer.Plan, shown []netip.Addr) error {
 		has.NodePool = p.NodePool.Name
 	}
 	for _, address := range p.Addresses {
-		has.Addresses = append(has.Addresses, providers.Address{IP: address.IP, Pool: address.Pool})
+		has.Addresses = append(has.Addresses, providers.Address{IP: address.IP, Pool: address.Pool, Ordinal: address.Ordinal})
 		// A restore may have stripped the status that an occupied address was adopted from.
 		if address.Occupied || slices.Contains(shown, address.IP) {
 			b.Inherited = append(b.Inherited, providers.Address{IP: address.IP})

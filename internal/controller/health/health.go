@@ -5,7 +5,6 @@ package health
 import (
 	"cmp"
 	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -72,7 +71,7 @@ func (h *Health) Check(e *planner.Entry) service.Checks {
 	if checks.Programmed = carried; carried.OK && (!s.OnCloud() || !s.Proxied()) {
 		checks.Programmed = s.checkProgrammed()
 	}
-	checks.Allocated, checks.Announced = cmp.Or(e.Allocated, allocated), s.checkAnnounced(h.agenda, h.ledger.Holders)
+	checks.Allocated, checks.Announced = cmp.Or(e.Allocated, allocated), s.checkAddresses(h.agenda, h.ledger.Holders)
 	checks.Warnings = slices.DeleteFunc(append(checks.Warnings,
 		s.failedCandidates(), s.podsWithoutSlice(), h.identities.taken(s), targets, s.noEndpoints(), s.gossipBlocked(), s.otherFaults(),
 	), func(warning service.Problem) bool { return warning.Message == "" })
@@ -93,7 +92,7 @@ func holding(plan *balancer.Plan) service.Check {
 			addresses[i] += " from pool " + address.Pool
 		}
 	}
-	return service.Pass(v1beta1.ConditionAllocated, "Holds "+strings.Join(addresses, " and ")+".")
+	return service.Pass(v1beta1.ConditionAllocated, "Holds "+printable.Abridge(addresses, 8, " and ")+".")
 }
 
 // Status is the status that the checks make. It is the Service's present one while a short wait is kept out of that.

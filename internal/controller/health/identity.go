@@ -33,6 +33,9 @@ type claim struct {
 	name    string
 }
 
+// egressClaim stands for all of a pod's other ports. No listener has port 0, so only two of these contend.
+var egressClaim = ports.NewSet(ports.Span{Protocol: ports.TCP})
+
 func olderFirst(a, b claim) int {
 	return cmp.Or(cmp.Compare(a.created, b.created), cmp.Compare(a.name, b.name))
 }
@@ -52,7 +55,13 @@ func (ids identities) taken(s subject) service.Problem {
 				winner = queue[0]
 			}
 		}
-		if winner != own {
+		switch {
+		case winner == own:
+		case own.ports == &egressClaim:
+			return warning(true, reasonIdentityTaken, "Pod %s sends from the address of the older Service %s, which has egress too. Give each Service its own pods, or drop egress from one.",
+				own.pod, balancer.ServiceOf(winner.name))
+		// A Service that asked for no identity misses none.
+		case !s.ForwardingDefaulted || s.Ranged || s.AddressPerPod:
 			return warning(true, reasonIdentityTaken, "Pod %s sends from %s as the older Service %s, not as this one. Give each Service its own pods or its own targetPorts.",
 				own.pod, printable.Abridge(printable.Strings(winner.ports.Intersect(*own.ports).Spans()), 4, ", "), balancer.ServiceOf(winner.name))
 		}
@@ -68,6 +77,9 @@ func claimsOf(s subject) (claims []claim) {
 		var spans []ports.Span
 		for _, listener := range s.Listeners {
 			if target, found := slice.Port(listener.Name); !listener.InSpec {
+				if listener.SameTarget {
+					listener, _ = listener.Slice(0)
+				}
 				spans = append(spans, balancer.Moved(listener.Span, listener.Target))
 			} else if found {
 				spans = append(spans, balancer.Moved(listener.Span, target))
@@ -76,6 +88,9 @@ func claimsOf(s subject) (claims []claim) {
 		set := ports.NewSet(spans...)
 		for _, endpoint := range slice.Endpoints {
 			if endpoint.Pod != "" && s.nodes.Owners[endpoint.IP] == "" && s.ServesFamily(endpoint.IP) {
+				if s.Egress {
+					claims = append(claims, claim{endpoint.IP, endpoint.Pod, &egressClaim, s.Service.Created.Unix(), s.Name})
+				}
 				claims = append(claims, claim{endpoint.IP, endpoint.Pod, &set, s.Service.Created.Unix(), s.Name})
 			}
 		}

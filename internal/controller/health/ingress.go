@@ -25,8 +25,9 @@ func (s subject) ingress(e *planner.Entry, hasRanged func(netip.Addr) bool, reas
 		if address.IP.IsValid() {
 			ingress.IP, ingress.IPMode = address.IP.String(), new(corev1.LoadBalancerIPModeVIP)
 			// The cluster's proxy must keep off an address that a host may have, and off pods that expect the PROXY protocol.
+			// It must not open a closed Service's ports either, nor send one pod's address to all.
 			// A sharer's ports stay with it until the sharer's own plan has taken them over.
-			if s.NodePool != nil || s.Ranged || slices.Contains(e.Plan.Unprobed(), address.IP) || s.CloudOptions.ProxyProtocol != 0 || hasRanged(address.IP) && !s.Proxied() {
+			if s.NodePool != nil || s.Ranged || s.AddressPerPod || len(s.Listeners) == 0 || slices.Contains(e.Plan.Unprobed(), address.IP) || s.CloudOptions.ProxyProtocol != 0 || hasRanged(address.IP) && !s.Proxied() {
 				ingress.IPMode = new(corev1.LoadBalancerIPModeProxy)
 			}
 		}
@@ -57,6 +58,9 @@ func (s subject) servedAddresses() []balancer.Address {
 // portStatuses lists every Service port, as KEP-1435 asks, with an error on those
 // that are not open at this address; then the ports that were picked.
 func (s subject) portStatuses(address balancer.Address, reason string) (list []corev1.PortStatus) {
+	if s.Egress && len(s.Listeners) == 0 {
+		return nil
+	}
 	add := func(status corev1.PortStatus) {
 		if !slices.ContainsFunc(list, func(other corev1.PortStatus) bool {
 			return other.Port == status.Port && other.Protocol == status.Protocol

@@ -1,8 +1,8 @@
 package health
 
 import (
+	"cmp"
 	"fmt"
-	"math"
 	"slices"
 
 	"github.com/lb-controller/lb-controller/api/v1beta1"
@@ -11,6 +11,7 @@ import (
 	"github.com/lb-controller/lb-controller/internal/election"
 	"github.com/lb-controller/lb-controller/internal/printable"
 	"github.com/lb-controller/lb-controller/internal/service"
+	"github.com/lb-controller/lb-controller/pkg/ports"
 )
 
 // These are about what needs attention in a stored plan, but does not stop it from serving. Each gives the zero Problem if all is well.
@@ -37,23 +38,23 @@ func (s subject) failedCandidates() service.Problem {
 }
 
 func (s subject) podsWithoutSlice() service.Problem {
-	if s.PortsPerPod == 0 {
+	count := cmp.Or(ports.FewestSlices(s.Listeners), s.Ordinals())
+	if count == 0 {
 		return service.Problem{}
-	}
-	count := math.MaxInt
-	for _, listener := range s.Listeners {
-		if listener.Len() > 1 {
-			count = min(count, listener.Len()/s.PortsPerPod)
-		}
 	}
 	var pods []string
 	for _, pod := range s.cluster.Pods(s.service.Key, func(e cluster.Endpoint) bool { ordinal, numbered := e.Ordinal(); return !numbered || ordinal >= count }) {
 		pods = append(pods, source.NameOf(pod))
 	}
 	slices.Sort(pods)
+	names := printable.Abridge(slices.Compact(pods), 8, ", ")
+	if s.AddressPerPod {
+		return warning(len(pods) > 0, reasonPodBeyondLastSlice,
+			"There are addresses for StatefulSet ordinals 0 to %d, and none for %s. Use a StatefulSet, raise %s, or run fewer pods.", count-1, names, v1beta1.AnnotationAddressPerPod)
+	}
 	return warning(len(pods) > 0, reasonPodBeyondLastSlice,
-		"The range has %d slices of %d ports, for StatefulSet ordinals 0 to %d, and none for %s. Widen the range, lower %s, or run fewer pods.",
-		count, s.PortsPerPod, count-1, printable.Abridge(slices.Compact(pods), 8, ", "), v1beta1.AnnotationPortsPerPod)
+		"The ranges have %d slices, for StatefulSet ordinals 0 to %d, and none for %s. Widen them, lower %s, or run fewer pods.",
+		count, count-1, names, v1beta1.AnnotationPortsPerPod)
 }
 
 func (s subject) noEndpoints() service.Problem {

@@ -1,8 +1,6 @@
 package planner
 
 import (
-	"slices"
-
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
@@ -14,7 +12,6 @@ import (
 	"github.com/lb-controller/lb-controller/internal/controller/source"
 	"github.com/lb-controller/lb-controller/internal/service"
 	"github.com/lb-controller/lb-controller/pkg/capabilities"
-	"github.com/lb-controller/lb-controller/pkg/ports"
 	"github.com/lb-controller/lb-controller/pkg/providers"
 	"github.com/lb-controller/lb-controller/pkg/providers/metal"
 )
@@ -42,7 +39,7 @@ func newDrafter(c *source.Cluster, judge *configuration.Judge) (d drafter, err e
 // read gives an order with all that could be read, and no draft yet. holds says that the pools have something in its name.
 func (d drafter) read(s *source.Service, last *balancer.Plan, holds bool) (frontend.Order, *service.Problem) {
 	asked, problem := service.Read(s.Object, service.Options{
-		DefaultForwarding: d.cluster.DefaultForwarding, Profile: d.profiles[false], Stale: d.staleRequests(s, last, holds),
+		DefaultForwarding: d.cluster.DefaultForwarding, Profile: d.profiles[false], Stale: d.staleRequests(s, last, holds), Previous: last,
 		IsNodePool: func(name string) bool {
 			if pool, exists := d.judge.Config.Pool(name); exists {
 				return pool.Nodes != nil && d.cluster.Provider == nil
@@ -50,7 +47,26 @@ func (d drafter) read(s *source.Service, last *balancer.Plan, holds bool) (front
 			return last != nil && last.NodePool != nil && last.RequestedPool == name
 		},
 	})
+	if asked.Request.AddressPerPod {
+		service.CountPods(&asked.Request, d.ordinalsSeen(s, last))
+	}
 	return frontend.Order{Service: s, Asked: asked, Last: last, Balancer: asked.Balancer(s.Object, capabilities.Plan{}, d.cluster.Namespaces[s.Key.Namespace].Labels)}, problem
+}
+
+// ordinalsSeen counts up to the highest ordinal that has a pod, or has had an address.
+func (d drafter) ordinalsSeen(s *source.Service, last *balancer.Plan) int {
+	count, shown := last.Ordinals(), map[bool]int{}
+	for _, pod := range d.cluster.Pods(s.Key, func(cluster.Endpoint) bool { return true }) {
+		if ordinal, numbered := pod.Ordinal(); numbered && ordinal < balancer.MaxOrdinals {
+			count = max(count, ordinal+1)
+		}
+	}
+	for _, ip := range s.Shown() {
+		if shown[ip.Is4()]++; last == nil {
+			count = max(count, shown[ip.Is4()])
+		}
+	}
+	return count
 }
 
 // staleRequests are the requests for an address that must not move the Service.
@@ -82,13 +98,7 @@ func (d drafter) decide(o *frontend.Order, problem *service.Problem) service.Che
 	return accepted
 }
 
-// needsSlices reports whether a name in the request could turn out to be a duplicate targetPort.
-func needsSlices(request capabilities.Request) bool {
-	return request.Forwarding == capabilities.Direct && slices.ContainsFunc(request.Listeners, func(l ports.Listener) bool { return l.TargetName != "" })
-}
-
-// verdict adds what only the endpoints can tell. A named targetPort may be another
-// number on each slice's pods, and every one of them has to work.
+// verdict adds what only the endpoints can tell.
 func (d drafter) verdict(o *frontend.Order) capabilities.Plan {
 	request, profile := o.Asked.Request, d.profiles[o.Asked.Request.Internal]
 	if o.Last.OnCloud() {
@@ -96,20 +106,6 @@ func (d drafter) verdict(o *frontend.Order) capabilities.Plan {
 	}
 	if onHost := d.cluster.Pods(o.Key, func(e cluster.Endpoint) bool { return d.cluster.Nodes.Owners[e.IP] != "" }); len(onHost) > 0 {
 		request.HostNetwork = source.NameOf(onHost[0])
-	}
-	if needsSlices(request) {
-		for _, slice := range d.cluster.Endpoints.Of(o.Key) {
-			resolved := request
-			resolved.Listeners = slices.Clone(request.Listeners)
-			for i, listener := range resolved.Listeners {
-				if number, found := slice.Port(listener.Name); found && listener.TargetName != "" {
-					resolved.Listeners[i].Target = number
-				}
-			}
-			if decision := capabilities.Decide(resolved, profile); decision.Verdict == capabilities.Reject {
-				return decision
-			}
-		}
 	}
 	return capabilities.Decide(request, profile)
 }
@@ -121,6 +117,7 @@ func draft(o *frontend.Order, profile string) *balancer.Plan {
 		Service: balancer.Service{Key: o.Key}, Provider: profile, Verdict: o.Balancer.Plan.Verdict, Families: o.Balancer.Plan.Families,
 		Forwarding: v1beta1.Forwarding(request.Forwarding), Ranged: request.Ranged, PortsPerPod: request.PortsPerPod, ECMP: request.ECMP,
 		ExternalLocal: request.Local, InternalLocal: ptr.Deref(spec.InternalTrafficPolicy, "") == corev1.ServiceInternalTrafficPolicyLocal,
+		ForwardingDefaulted: request.ForwardingDefaulted, Affinity: v1beta1.Affinity(request.AffinityMode), Egress: request.Egress, AddressPerPod: request.AddressPerPod,
 		Internal: request.Internal, CloudOptions: request.Options,
 		SharingKey: o.Asked.SharingKey, RequestedPool: o.Asked.Pool, RequestedAddresses: request.Addresses,
 	}
@@ -133,7 +130,10 @@ func draft(o *frontend.Order, profile string) *balancer.Plan {
 			plan.AffinitySeconds = ptr.Deref(affinity.ClientIP.TimeoutSeconds, plan.AffinitySeconds)
 		}
 	}
-	if request.Local {
+	if o.Asked.ForwardingChosen {
+		plan.RequestedForwarding = plan.Forwarding
+	}
+	if request.Local || request.Egress {
 		plan.Service.Selector = spec.Selector
 	}
 	for _, l := range request.Listeners {

@@ -48,7 +48,7 @@ type Entry struct {
 	Plan                *balancer.Plan
 	Accepted, Allocated service.Check
 	Warnings            []service.Problem
-	// Undecided is true while the verdict waits a moment for EndpointSlices, or for a probe.
+	// Undecided is true while the verdict waits a moment for a probe.
 	Undecided bool
 	// Retiring is true while what the name holds must be given up. Planning waits for Release.
 	Retiring bool
@@ -169,9 +169,6 @@ func (p *Planner) Plan() {
 
 func (p *Planner) plan(e *Entry) {
 	order, problem := p.drafter.read(e.Service, e.Plan, p.ledger.Holds(e.Key))
-	if e.Undecided = needsSlices(order.Asked.Request) && p.agenda.Before(e.Key, e.SlicesDueBy); e.Undecided {
-		return
-	}
 	e.Accepted = p.drafter.decide(&order, problem)
 	placed := p.front.Place(order)
 	e.Allocated, e.Warnings = placed.Refusal, append(order.Asked.Warnings, placed.Warnings...)
@@ -196,17 +193,11 @@ func (p *Planner) follow(e *Entry, plan *balancer.Plan, asked service.Spec) {
 	if ranges, err := service.SourceRanges(s); err == nil && plan.Delivery != v1beta1.DeliveryNone && !plan.OnCloud() {
 		plan.SourceRanges = ranges
 	}
-	if !plan.Announced() || !plan.Proxied() {
-		return
-	}
-	// Going back to the proxy when the ranged sharer leaves would open a gap until the proxy catches up.
-	stays := !asked.ForwardingChosen && plan.SharingKey != "" && last != nil && last.Forwarding == v1beta1.ForwardingNAT
-	if stays || slices.ContainsFunc(plan.IPs(), func(ip netip.Addr) bool {
+	besideRanged := plan.Proxied() && slices.ContainsFunc(plan.IPs(), func(ip netip.Addr) bool {
 		own := last != nil && last.Ranged && slices.Contains(last.IPs(), ip)
 		return p.rangedOn[ip] > 1 || p.HasRanged(ip) && !own
-	}) {
-		plan.Forwarding = v1beta1.ForwardingNAT
-	}
+	})
+	service.FitForwarding(plan, s, service.Options{DefaultForwarding: p.cluster.DefaultForwarding, Previous: last}, besideRanged)
 }
 
 // setPlan replaces the entry's plan, with nil too, and tells the sharers of an address that has become ranged or ceased to be.

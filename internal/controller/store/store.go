@@ -121,7 +121,7 @@ func (s *Store) nextWrite(r *record) *write {
 
 // report brings a Service up to date.
 func (s *Store) report(r *record) *write {
-	if w := s.annotate(r, wantedAnnotations(r.Service)); w != nil {
+	if w := s.annotate(r, wantedAnnotations(r.Service, s.health.PodAddresses(r.Service))); w != nil {
 		return w
 	}
 	checks := s.health.Check(r.Entry)
@@ -231,7 +231,7 @@ func (s *Store) unmark(r *record) *write {
 	status := corev1.ServiceStatus{Conditions: service.WithoutOurs(r.Object.Status.Conditions)}
 	if r.LeftToCloud {
 		status.LoadBalancer = r.Object.Status.LoadBalancer
-	} else if w := s.annotate(r, map[string]string{v1beta1.AnnotationAssignedPorts: ""}); w != nil {
+	} else if w := s.annotate(r, map[string]string{v1beta1.AnnotationAssignedPorts: "", v1beta1.AnnotationPodAddresses: ""}); w != nil {
 		return w
 	}
 	if w := s.setStatus(r, status, nil); w != nil || !r.HasFinalizer() {

@@ -169,8 +169,8 @@ func (s *writer) annotate(r *record, wanted map[string]string) *write {
 	return s.patchService(r, fields{"annotations": changes}, nil, nil)
 }
 
-func wantedAnnotations(s *source.Service) map[string]string {
-	wanted := map[string]string{v1beta1.AnnotationAssignedPorts: assignedPorts(s.Stored)}
+func wantedAnnotations(s *source.Service, podAddresses string) map[string]string {
+	wanted := map[string]string{v1beta1.AnnotationAssignedPorts: assignedPorts(s.Stored), v1beta1.AnnotationPodAddresses: podAddresses}
 	// kube-router's is set before the status has a node's address, and removed only after the status has none.
 	listed := slices.ContainsFunc(s.Object.Status.LoadBalancer.Ingress, func(ingress corev1.LoadBalancerIngress) bool {
 		return ingress.IPMode != nil && *ingress.IPMode == corev1.LoadBalancerIPModeProxy

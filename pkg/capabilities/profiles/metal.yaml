@@ -12,7 +12,7 @@ metal:
   maxParts: {value: 1, source: *forwarding}
   sharedAddress: {value: true, source: &pools docs/pools.md}
   passthrough: {value: true, source: *forwarding}
-  duplicateTargetPorts: {value: true, source: *forwarding, note: Not with direct forwarding.}
+  duplicateTargetPorts: {value: true, source: *forwarding, note: In every forwarding mode.}
   reservedPorts: {value: [], source: *pools, note: "A pool can reserve ports, and node addresses always reserve some."}
   families: {value: [IPv4, IPv6, DualStack], source: *pools}
   sourceRanges: {value: true, source: *forwarding}

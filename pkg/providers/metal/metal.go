@@ -33,7 +33,10 @@ func (p *Provider) Ensure(_ context.Context, balancer providers.Balancer) (provi
 	}
 	result := providers.Result{NodePool: grant.NodePool, Warning: grant.Warning}
 	for _, address := range grant.Addresses {
-		result.Addresses = append(result.Addresses, providers.Address{IP: address.Addr, Pool: address.Pool})
+		result.Addresses = append(result.Addresses, providers.Address{IP: address.Addr, Pool: address.Pool, Ordinal: address.Ordinal})
+	}
+	if grant.Shortfall != nil {
+		result.Shortfall = grant.Shortfall
 	}
 	if len(claim.Auto) > 0 {
 		result.AutoPorts = make(map[uint16]uint16, len(claim.Auto))
@@ -61,7 +64,7 @@ func (p *Provider) Adopt(balancer providers.Balancer, result providers.Result) e
 	grant := allocator.Grant{NodePool: result.NodePool, AutoPorts: map[uint16]uint16{}}
 	grant.InService = true
 	for _, address := range result.Addresses {
-		grant.Addresses = append(grant.Addresses, allocator.Address{Addr: address.IP, Pool: address.Pool})
+		grant.Addresses = append(grant.Addresses, allocator.Address{Addr: address.IP, Pool: address.Pool, Ordinal: address.Ordinal})
 		grant.InService = grant.InService &&
 			slices.ContainsFunc(balancer.Inherited, func(inherited providers.Address) bool { return inherited.IP == address.IP })
 	}
@@ -86,7 +89,7 @@ func claimOf(balancer providers.Balancer) allocator.Claim {
 		NamespaceLabels: placement.NamespaceLabels, Labels: placement.Labels,
 		Local: request.Local, Selector: placement.Selector, OptionalFamilies: request.OptionalFamilies,
 		Pool: placement.Pool, Addresses: request.Addresses, SharingKey: placement.SharingKey,
-		Auto: blocksOf(request.Listeners),
+		Auto: blocksOf(request.Listeners), Egress: request.Egress, Pods: request.Pods,
 	}
 	for _, family := range balancer.Plan.Families {
 		claim.Families = append(claim.Families, allocator.Family(family))

@@ -16,6 +16,7 @@ import (
 	"github.com/lb-controller/lb-controller/internal/controller/source"
 	"github.com/lb-controller/lb-controller/internal/service"
 	"github.com/lb-controller/lb-controller/pkg/allocator"
+	"github.com/lb-controller/lb-controller/pkg/capabilities"
 	"github.com/lb-controller/lb-controller/pkg/ports"
 	"github.com/lb-controller/lb-controller/pkg/providers"
 )
@@ -38,6 +39,8 @@ type Metal struct {
 	probes  *probes
 	// probingSince is when each Service began to wait for a probe.
 	probingSince map[agenda.Key]time.Time
+	// withEgress has the Services whose plans give nodes source ports.
+	withEgress map[agenda.Key]bool
 	// speakersLate is true once the term is speakersDue old.
 	firstSpeaker              agenda.Timer
 	speakersLate, exchangeDue bool
@@ -47,7 +50,7 @@ type Metal struct {
 func New(a *agenda.Agenda, cluster *source.Cluster, judge *configuration.Judge, ledger *frontend.Ledger, planOf func(agenda.Key) *balancer.Plan) *Metal {
 	return &Metal{
 		agenda: a, cluster: cluster, judge: judge, ledger: ledger, planOf: planOf,
-		probes: newProbes(a, cluster.Log, ledger), probingSince: map[agenda.Key]time.Time{},
+		probes: newProbes(a, cluster.Log, ledger), probingSince: map[agenda.Key]time.Time{}, withEgress: map[agenda.Key]bool{},
 	}
 }
 
@@ -67,13 +70,14 @@ func (m *Metal) Observe(changes source.Changes) {
 	if last.config != m.judge.Config || last.view != m.cluster.Nodes.View {
 		m.probes.network = survey(m.cluster.Nodes, m.judge.Config)
 		m.ledger.Occupy("routes", m.probes.network.occupied)
+		m.replanEgress()
 	} else if !late && len(changes.Probes) == 0 {
 		return
 	}
 	m.ledger.Occupy("wire", m.probes.findings(m.isServed))
 	for key, refused := range m.ledger.Waiting {
 		// One that waits and was not refused lacks a probe, or its second family.
-		if refused == nil || !m.probingSince[key].IsZero() || len(m.planOf(key).Unprobed()) > 0 {
+		if refused == nil || refused.Request.Pods > 0 || !m.probingSince[key].IsZero() || len(m.planOf(key).Unprobed()) > 0 {
 			m.agenda.Replan(key)
 		}
 	}
@@ -86,14 +90,15 @@ func (m *Metal) Keep(o frontend.Order) {
 	if b.Request.ClusterIPOnly || b.Request.NodeAddresses {
 		return
 	}
-	wanted := slices.Clone(b.Request.Families)
+	kept := map[capabilities.Family]int{}
 	for _, ip := range o.Shown() {
 		// Node addresses outside the pools come from a balancer such as k3s's, which lists every node.
 		if m.cluster.Nodes.Owners[ip] != "" && m.ledger.Pools.PoolOf(ip) == "" && len(o.Object.Status.LoadBalancer.Ingress) > len(b.Request.Families) {
 			continue
 		}
-		if i := slices.Index(wanted, service.FamilyOf(ip)); i >= 0 {
-			wanted, has.Addresses = slices.Delete(wanted, i, i+1), append(has.Addresses, providers.Address{IP: ip})
+		if family := service.FamilyOf(ip); slices.Contains(b.Request.Families, family) && kept[family] < max(1, b.Request.Pods) {
+			has.Addresses = append(has.Addresses, providers.Address{IP: ip, Ordinal: kept[family]})
+			kept[family]++
 		}
 	}
 	if len(has.Addresses) == 0 {
@@ -131,6 +136,7 @@ func (m *Metal) Place(o frontend.Order) (placed frontend.Placement) {
 	}
 	if placed.Plan != nil {
 		m.follow(o, &placed)
+		m.followEgress(o, &placed)
 	}
 	return placed
 }
@@ -149,8 +155,16 @@ func (m *Metal) grant(o frontend.Order, placed *frontend.Placement) error {
 		if result.Warning != "" {
 			placed.Warnings = append(placed.Warnings, service.Problem{Reason: reasonPoolRemoved, Message: result.Warning})
 		}
-		if len(plan.Families) < len(o.Balancer.Plan.Families) {
+		if plan.Announced() && len(plan.Addresses) < len(o.Balancer.Plan.Families)*max(1, plan.Ordinals()) {
 			m.ledger.Wait(o.Key)
+		}
+		if result.Shortfall != nil {
+			m.ledger.Waiting[o.Key] = new(o.Balancer)
+			if why := frontend.RefusalOf(result.Shortfall); why.Reason == string(allocator.Probing) {
+				m.probes.askNow()
+			} else {
+				placed.Warnings = append(placed.Warnings, why.Problem)
+			}
 		}
 	}
 	placed.Plan, placed.Granted = plan, true
@@ -184,9 +198,12 @@ func enter(plan *balancer.Plan, o frontend.Order, result providers.Result) {
 		plan.Delivery, plan.Addresses, plan.Families = v1beta1.DeliveryAnnounced, frontend.AddressesOf(result), nil
 	}
 	for i, address := range plan.Addresses {
-		plan.Families = append(plan.Families, service.FamilyOf(address.IP))
+		if address.Ordinal == 0 {
+			plan.Families = append(plan.Families, service.FamilyOf(address.IP))
+		}
 		if old := slices.Index(o.Last.IPs(), address.IP); old >= 0 {
 			plan.Addresses[i] = o.Last.Addresses[old]
+			plan.Addresses[i].Ordinal = address.Ordinal
 		}
 	}
 	if len(result.AutoPorts) > 0 {
@@ -212,7 +229,7 @@ func (m *Metal) awaitsProbe(key agenda.Key, refusal service.Check) bool {
 	return m.agenda.Before(key, m.probingSince[key].Add(probePatience))
 }
 
-// follow tracks, even while an edit is rejected, a pool that was renamed or relabelled, and who else has an address.
+// follow tracks, even while an edit is rejected, what its pools have become, and who else has an address.
 func (m *Metal) follow(o frontend.Order, placed *frontend.Placement) {
 	plan, pools := placed.Plan, m.ledger.Pools
 	if plan.NodePool != nil {
@@ -225,6 +242,8 @@ func (m *Metal) follow(o frontend.Order, placed *frontend.Placement) {
 		address, ip := &plan.Addresses[i], plan.Addresses[i].IP
 		if pool, exists := m.judge.Config.Pool(pools.PoolOf(ip)); exists {
 			address.Pool, address.PoolLabels = pool.Name, pool.Labels
+			address.Gateway, address.ReplyViaAnnouncer = pool.GatewayFor(ip), pool.ReplyViaAnnouncer
+			plan.Egress = plan.Egress && !pool.ForbidEgress
 		}
 		occupant, inUse := pools.Occupant(ip), o.Last == nil && slices.Contains(o.Shown(), ip) || m.isServed(ip)
 		if address.Unprobed = !inUse && (occupant != "" || !m.probes.isProbed(ip)); address.Unprobed {
