@@ -42,9 +42,9 @@ func (p *planner) foretell(o manifest.Object, s *corev1.Service, spec service.Sp
 		warn("it is rejected (%s), so lb-controller would not serve %s, which it has now. Mend that before you migrate.", plan.Reason, strings.Join(has, ", "))
 		return
 	}
-	if mode := spec.Request.Forwarding; mode != capabilities.Proxy {
+	if mode := profile.Resolve(spec.Request).Forwarding; mode != capabilities.Proxy {
 		cure := " To leave it to the proxy, set " + v1beta1.AnnotationForwarding + ": proxy."
-		if spec.ForwardingChosen || spec.Request.Ranged || spec.Request.NodeAddresses {
+		if spec.ForwardingChosen || spec.Request.Ranged || spec.Request.Egress || spec.Request.AddressPerPod || spec.Request.NodeAddresses {
 			cure = ""
 		}
 		warn("its forwarding changes from the cluster's proxy to %s, by the speakers.%s", mode, cure)

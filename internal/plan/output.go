@@ -24,6 +24,8 @@ type Item struct {
 	Reason    string               `json:"reason"`
 	Message   string               `json:"message"`
 	Parts     []Part               `json:"parts"`
+	// Forwarding is left out for a Reject, and where only the cluster knows it.
+	Forwarding capabilities.Forwarding `json:"forwarding,omitempty"`
 	// Exposure is who could reach the Service there. For a Reject it is what the Service asks for.
 	Exposure capabilities.Exposure `json:"exposure"`
 	// File and Line are those of the fault if it is in one field, and else of the Service.
@@ -46,18 +48,22 @@ type Listener struct {
 	Auto bool `json:"auto,omitempty"`
 }
 
-func newItem(o manifest.Object, at manifest.Position, profile capabilities.Profile, request capabilities.Request, plan capabilities.Plan) Item {
+func newItem(c *candidate, at manifest.Position, profile capabilities.Profile, plan capabilities.Plan) Item {
+	o, request := c.object, c.request
 	item := Item{
 		Namespace: namespaceOf(o), Name: o.GetName(), Provider: profile.Name(),
 		Verdict: plan.Verdict, Reason: plan.Reason, Message: plan.Message, Parts: []Part{}, File: at.File, Line: at.Line,
 		Exposure: profile.Exposure(request),
+	}
+	if plan.Verdict != capabilities.Reject {
+		item.Forwarding = c.forwarding(profile)
 	}
 	for i, planned := range plan.Parts {
 		// With no earlier plan, every family has the same parts.
 		if planned.Family != plan.Families[0] {
 			break
 		}
-		part := Part{Families: plan.Families, Widened: planned.Widened}
+		part := Part{Listeners: []Listener{}, Families: plan.Families, Widened: planned.Widened}
 		for _, span := range planned.Listeners {
 			part.Listeners = append(part.Listeners, Listener{Protocol: string(span.Protocol), Ports: span.Range.String()})
 		}

@@ -31,7 +31,7 @@ type Report struct {
 	Notes []Note
 
 	profiles []capabilities.Profile
-	services []candidate
+	services []*candidate
 	rejects  bool
 }
 
@@ -43,11 +43,33 @@ type candidate struct {
 	invalid *fault
 	// addresses are those that another controller has given it.
 	addresses []string
+	// modeUnknown is true if it is served already, in a mode that it did not name and may keep.
+	modeUnknown bool
+	// inPools is what the input's pools make of it, on the provider that has pools.
+	inPools struct {
+		provider string
+		// refusal is one that no other pool of the cluster could mend.
+		refusal    *service.Problem
+		forwarding capabilities.Forwarding
+	}
+}
+
+func (c *candidate) forwarding(profile capabilities.Profile) capabilities.Forwarding {
+	switch {
+	case c.modeUnknown:
+		return ""
+	case c.inPools.provider == profile.Name() && c.inPools.forwarding != "":
+		return c.inPools.forwarding
+	}
+	return profile.Resolve(c.request).Forwarding
 }
 
 func (c *candidate) decide(profile capabilities.Profile) (capabilities.Plan, manifest.Position) {
 	if c.invalid != nil {
 		return capabilities.Plan{Verdict: capabilities.Reject, Reason: c.invalid.Reason, Message: c.invalid.Message}, c.invalid.at
+	}
+	if no := c.inPools.refusal; no != nil && c.inPools.provider == profile.Name() {
+		return capabilities.Plan{Verdict: capabilities.Reject, Reason: no.Reason, Message: no.Message}, c.object.Position
 	}
 	return capabilities.Decide(c.request, profile), c.object.Position
 }
@@ -57,11 +79,10 @@ func (r *Report) Empty() bool { return len(r.services) == 0 }
 
 // items decides each Service for each profile, in the order of the input. Together they can be far larger than it, so none is kept.
 func (r *Report) items(yield func(Item) bool) {
-	for i := range r.services {
+	for _, s := range r.services {
 		for _, profile := range r.profiles {
-			s := &r.services[i]
 			plan, at := s.decide(profile)
-			if r.rejects = r.rejects || plan.Verdict == capabilities.Reject; !yield(newItem(s.object, at, profile, s.request, plan)) {
+			if r.rejects = r.rejects || plan.Verdict == capabilities.Reject; !yield(newItem(s, at, profile, plan)) {
 				return
 			}
 		}
@@ -138,6 +159,7 @@ func Make(objects []manifest.Object, options Options) *Report {
 	}
 	p.warnOfSharedAddresses()
 	p.rehearsal.run(&p.Report)
+	p.rehearsal.fitForwarding(service.Options{DefaultForwarding: p.DefaultForwarding})
 	slices.SortStableFunc(p.Notes, func(a, b Note) int {
 		return cmp.Or(cmp.Compare(a.Position.File, b.Position.File), cmp.Compare(a.Position.Line, b.Position.Line))
 	})
@@ -166,9 +188,11 @@ func (p *planner) planService(o manifest.Object) {
 			p.warn(o, blame(o, warning.Message), warning.Message)
 		}
 		p.workloads.complete(&spec.Request, s.Service)
+		p.warnOfPods(o, s.Service, spec.Request)
 	}
 
-	c := candidate{object: o, request: spec.Request, invalid: invalid}
+	c := &candidate{object: o, request: spec.Request, invalid: invalid}
+	c.modeUnknown = s != nil && servedByUs(s.Service) && !spec.ForwardingChosen
 	if s != nil && !servedByUs(s.Service) {
 		c.addresses = presentAddresses(s.Service)
 		if mark := service.CloudFinalizer(s.Service); mark != "" && p.Class == "" {
@@ -180,7 +204,7 @@ func (p *planner) planService(o manifest.Object) {
 		if s != nil && (len(c.addresses) > 0 || len(p.config.Pools) > 0 && profile.Name() == p.rehearsal.provider.Profile(false)) {
 			decision, _ := c.decide(profile)
 			p.foretell(o, s.Service, spec, profile, decision)
-			p.rehearsal.add(o, s.Service, spec, profile, decision)
+			p.rehearsal.add(c, s.Service, spec, profile, decision)
 		}
 	}
 }

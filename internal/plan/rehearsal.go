@@ -3,6 +3,7 @@ package plan
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -11,6 +12,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/lb-controller/lb-controller/api/v1beta1"
+	"github.com/lb-controller/lb-controller/internal/balancer"
 	"github.com/lb-controller/lb-controller/internal/config"
 	"github.com/lb-controller/lb-controller/internal/manifest"
 	"github.com/lb-controller/lb-controller/internal/service"
@@ -28,10 +31,16 @@ type rehearsal struct {
 	config     *config.Config
 	namespaces map[string]labels.Set
 	claims     []claim
+	// granted are the claims that have addresses.
+	granted []claim
 }
 
 type claim struct {
-	object   manifest.Object
+	*candidate
+	service *corev1.Service
+	// named is the forwarding mode that the Service names, if any.
+	named    v1beta1.Forwarding
+	gets     []providers.Address
 	balancer providers.Balancer
 	// has are the addresses in the Service's status.
 	has      []string
@@ -50,7 +59,7 @@ func newRehearsal(c *config.Config, objects []manifest.Object) *rehearsal {
 	return r
 }
 
-func (r *rehearsal) add(o manifest.Object, s *corev1.Service, spec service.Spec, profile capabilities.Profile, plan capabilities.Plan) {
+func (r *rehearsal) add(c *candidate, s *corev1.Service, spec service.Spec, profile capabilities.Profile, plan capabilities.Plan) {
 	has, rejected := presentAddresses(s), plan.Verdict == capabilities.Reject
 	if profile.Name() != r.provider.Profile(false) || spec.Request.ClusterIPOnly || len(has) == 0 && (rejected || len(r.config.Pools) == 0) {
 		return
@@ -69,7 +78,11 @@ func (r *rehearsal) add(o manifest.Object, s *corev1.Service, spec service.Spec,
 			families, balancer.Inherited = slices.Delete(families, i, i+1), append(balancer.Inherited, providers.Address{IP: ip})
 		}
 	}
-	r.claims = append(r.claims, claim{o, balancer, has, rejected})
+	next := claim{candidate: c, service: s, balancer: balancer, has: has, rejected: rejected}
+	if spec.ForwardingChosen {
+		next.named = v1beta1.Forwarding(spec.Request.Forwarding)
+	}
+	c.inPools.provider, r.claims = profile.Name(), append(r.claims, next)
 }
 
 func (r *rehearsal) run(report *Report) {
@@ -95,8 +108,11 @@ func (r *rehearsal) run(report *Report) {
 	r.provider.Exchange(balancers)
 	for _, c := range refused {
 		err := r.ensure(report, c)
+		refusal, _ := errors.AsType[*allocator.Error](err)
 		switch {
 		case err == nil:
+		case refusal != nil && refusal.Reason == allocator.EgressNotAllowed:
+			c.inPools.refusal = &service.Problem{Reason: string(refusal.Reason), Message: refusal.Message}
 		case r.keepsAdopted(report, c):
 			report.warn(c.object, c.object.Position, fmt.Sprintf("With only the pools in this input it would keep %s, and its request be refused: %v", strings.Join(c.has, ", "), err))
 		case len(c.has) > 0:
@@ -127,6 +143,11 @@ func (r *rehearsal) ensure(report *Report, c claim) error {
 	warn := func(format string, args ...any) {
 		report.warn(c.object, c.object.Position, fmt.Sprintf(format, args...))
 	}
+	if result.Shortfall != nil {
+		warn("With only the pools in this input some pods would go without: %v", result.Shortfall)
+	}
+	c.gets = result.Addresses
+	r.granted = append(r.granted, c)
 	var gets []string
 	for _, address := range result.Addresses {
 		gets = append(gets, address.IP.String())
@@ -143,6 +164,27 @@ func (r *rehearsal) ensure(report *Report, c claim) error {
 			strings.Join(c.has, ", "), cmp.Or(strings.Join(gets, ", "), "the addresses of the nodes of pool "+result.NodePool))
 	}
 	return nil
+}
+
+// fitForwarding finds the modes that the addresses call for, as the controller would.
+func (r *rehearsal) fitForwarding(options service.Options) {
+	ranged := map[netip.Addr]bool{}
+	for _, c := range r.granted {
+		for _, address := range c.gets {
+			ranged[address.IP] = ranged[address.IP] || c.request.Ranged
+		}
+	}
+	for _, c := range r.granted {
+		plan := balancer.Plan{Delivery: v1beta1.DeliveryAnnounced, Forwarding: v1beta1.Forwarding(c.request.Forwarding), RequestedForwarding: c.named}
+		besideRanged := false
+		for _, address := range c.gets {
+			pool, _ := r.config.Pool(address.Pool)
+			plan.Addresses = append(plan.Addresses, balancer.Address{Gateway: pool.GatewayFor(address.IP)})
+			besideRanged = besideRanged || ranged[address.IP]
+		}
+		service.FitForwarding(&plan, c.service, options, besideRanged)
+		c.inPools.forwarding = capabilities.Forwarding(plan.Forwarding)
+	}
 }
 
 // announced reports whether an advertisement covers a pool for a Service with these labels, or with anyService for some.

@@ -6,8 +6,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/utils/ptr"
 
+	"github.com/lb-controller/lb-controller/internal/cluster"
 	"github.com/lb-controller/lb-controller/internal/manifest"
+	"github.com/lb-controller/lb-controller/internal/service"
 	"github.com/lb-controller/lb-controller/pkg/capabilities"
 	"github.com/lb-controller/lb-controller/pkg/ports"
 )
@@ -19,7 +22,11 @@ type workloads map[podLabel][]*workload
 type podLabel struct{ namespace, key, value string }
 
 type workload struct {
-	name string
+	name, kind string
+	// ordinals is one more than the highest StatefulSet ordinal, or 0 for pods that have none.
+	ordinals int
+	// egress is the first Service that asks for egress for the pods.
+	egress string
 	corev1.PodTemplateSpec
 }
 
@@ -31,7 +38,7 @@ func findWorkloads(objects []manifest.Object) workloads {
 			template, _, _ := unstructured.NestedFieldNoCopy(o.Object, "spec", "template")
 			fields, _ = template.(map[string]any)
 		}
-		w := &workload{name: describe(o)}
+		w := &workload{name: describe(o), kind: o.GetKind(), ordinals: ordinalsOf(o)}
 		if fields == nil || runtime.DefaultUnstructuredConverter.FromUnstructured(fields, &w.PodTemplateSpec) != nil {
 			continue
 		}
@@ -41,6 +48,24 @@ func findWorkloads(objects []manifest.Object) workloads {
 		}
 	}
 	return found
+}
+
+func ordinalsOf(o manifest.Object) int {
+	if ordinal, numbered := (cluster.Endpoint{Pod: o.GetName()}).Ordinal(); numbered && o.GetKind() == "Pod" {
+		return ordinal + 1
+	}
+	var set struct {
+		Spec struct {
+			Replicas *int32 `json:"replicas"`
+			Ordinals struct {
+				Start int32 `json:"start"`
+			} `json:"ordinals"`
+		} `json:"spec"`
+	}
+	if o.GetKind() != "StatefulSet" || runtime.DefaultUnstructuredConverter.FromUnstructured(o.Object, &set) != nil {
+		return 0
+	}
+	return int(set.Spec.Ordinals.Start) + int(ptr.Deref(set.Spec.Replicas, 1))
 }
 
 func (ws workloads) selectedBy(s *corev1.Service) []*workload {
@@ -64,9 +89,11 @@ func (ws workloads) selectedBy(s *corev1.Service) []*workload {
 	})
 }
 
-// complete adds to a request whether its pods use hostNetwork, and the numbers of named ports.
+// complete adds to a request whether its pods use hostNetwork, how many there are, and the numbers of named ports.
 func (ws workloads) complete(request *capabilities.Request, s *corev1.Service) {
+	ordinals := 0
 	for _, w := range ws.selectedBy(s) {
+		ordinals = max(ordinals, w.ordinals)
 		if w.Spec.HostNetwork {
 			request.HostNetwork = w.name
 		}
@@ -76,6 +103,7 @@ func (ws workloads) complete(request *capabilities.Request, s *corev1.Service) {
 			}
 		}
 	}
+	service.CountPods(request, ordinals)
 }
 
 func resolve(listeners []capabilities.Listener, port corev1.ContainerPort) {
