@@ -2,7 +2,6 @@
 #
 # The server must put the Service's address in its SDP: external_media_address in Asterisk,
 # ext-rtp-ip in FreeSWITCH. Here SIPp answers every call and echoes its audio.
-# For more than one pod, add `lb-controller.dev/forwarding: direct`.
 apiVersion: v1
 kind: Service
 metadata:

@@ -2,7 +2,7 @@
 #
 # A peer's packets come from another address than the client's, so no hash can find the right pod.
 # Each pod therefore owns a slice of the relay range: 49152-50151 for turn-0, 50152-51151 for turn-1.
-# With `direct`, both see their peers' addresses and send from the Service's.
+# Both see their peers' addresses and send from the Service's.
 #
 #   kubectl create secret generic turn --from-literal=user=NAME:PASSWORD
 apiVersion: v1
@@ -12,7 +12,6 @@ metadata:
   annotations:
     lb-controller.dev/ports: 49152-51151/udp
     lb-controller.dev/ports-per-pod: "1000"
-    lb-controller.dev/forwarding: direct
     lb-controller.dev/addresses: 203.0.113.240
 spec:
   type: LoadBalancer

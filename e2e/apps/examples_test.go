@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/netip"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -16,6 +17,7 @@ import (
 
 func TestEveryExampleBecomesReady(t *testing.T) {
 	l := lab.Start(t, lab.Options{})
+	dmz := l.AddSecondNetwork(l.Nodes...)
 	l.Kubectl("apply", "--validate=strict", "-f", "examples")
 	t.Cleanup(func() { l.Kubectl("delete", "deployments,statefulsets", "--all", "--wait=false") })
 	services, err := lab.List[corev1.Service](l, "services")
@@ -37,13 +39,23 @@ func TestEveryExampleBecomesReady(t *testing.T) {
 		if warning := meta.FindStatusCondition(l.Service(service.Name).Status.Conditions, "Degraded"); warning != nil {
 			t.Errorf("%s: %s", service.Name, warning.Message)
 		}
+		client := l.LAN
+		if lab.SecondNet.V4.Contains(address) {
+			client = dmz.Far
+		} else if slices.Contains(service.Spec.LoadBalancerSourceRanges, lab.OutsideNet.V4.String()) {
+			client = l.Outside
+		}
 		for _, listener := range l.LoadBalancer(service.Name).Spec.Listeners {
 			protocol := lab.TCP
 			if listener.Protocol == "UDP" {
 				protocol = lab.UDP
 			}
-			for _, port := range []uint16{listener.Port, listener.EndPort} {
-				if pod := l.LAN.WaitAnswer(protocol, address, port).Pod; !strings.HasPrefix(pod, service.Name+"-") {
+			last := listener.EndPort
+			if listener.SameTarget {
+				last = listener.Port + uint16(replicas-1)
+			}
+			for _, port := range []uint16{listener.Port, last} {
+				if pod := client.WaitAnswer(protocol, address, port).Pod; !strings.HasPrefix(pod, service.Name+"-") {
 					t.Errorf("port %d of %s reached %s", port, service.Name, pod)
 				}
 			}
