@@ -9,7 +9,7 @@ metadata:
   annotations:
     lb-controller.dev/ports: 10000-10009->10000/udp
     lb-controller.dev/ports-per-pod: "1"
-    lb-controller.dev/addresses: 192.0.2.242
+    lb-controller.dev/addresses: 192.0.2.232
 spec:
   type: LoadBalancer
   ipFamilyPolicy: PreferDualStack
@@ -37,5 +37,5 @@ spec:
           command: [bash, -ec]
           args:
             - |
-              export JVB_ADVERTISE_IPS="192.0.2.242#$((10000 + ${HOSTNAME##*-}))"
+              export JVB_ADVERTISE_IPS="192.0.2.232#$((10000 + ${HOSTNAME##*-}))"
               exec /init

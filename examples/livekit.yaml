@@ -10,7 +10,7 @@ metadata:
   annotations:
     lb-controller.dev/ports: 50000-52999/udp, 7881-7883/tcp
     lb-controller.dev/ports-per-pod: 1000/udp, 1/tcp
-    lb-controller.dev/addresses: 192.0.2.241
+    lb-controller.dev/addresses: 192.0.2.231
 spec:
   type: LoadBalancer
   ipFamilyPolicy: PreferDualStack
@@ -41,6 +41,6 @@ spec:
             - |
               ordinal=${HOSTNAME##*-}
               first=$((50000 + 1000 * ordinal))
-              exec /livekit-server --node-ip 192.0.2.241 --config-body "
+              exec /livekit-server --node-ip 192.0.2.231 --config-body "
               port: 7880
               rtc: {tcp_port: $((7881 + ordinal)), port_range_start: $first, port_range_end: $((first + 999)), use_external_ip: false}"
