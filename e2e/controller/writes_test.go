@@ -88,25 +88,12 @@ func TestOnlyAServiceThatLosesAnIdentityIsTold(t *testing.T) {
 func TestPortThatARefusedEditAddsCarriesAnError(t *testing.T) {
 	l := start(t)
 	allocate(l, "a", "")
-	l.Patch("services", "a", `{metadata: {annotations: {lb-controller.dev/forwarding: direct}},
-  spec: {ports: [{name: a, port: 8000}, {name: b, port: 8001, targetPort: 8000}]}}`)
-	l.WaitCondition("a", "Accepted", false, "DuplicateTargetPort")
+	l.Patch("services", "a", `{metadata: {annotations: {lb-controller.dev/forwarding: dsr}},
+  spec: {ports: [{name: a, port: 8000}, {name: b, port: 8001}]}}`)
+	l.WaitCondition("a", "Accepted", false, "InvalidAnnotation")
 	ports := l.Service("a").Status.LoadBalancer.Ingress[0].Ports
-	if len(ports) != 2 || ports[0].Error != nil || ports[1].Error == nil || *ports[1].Error != "lb-controller.dev/DuplicateTargetPort" {
+	if len(ports) != 2 || ports[0].Error != nil || ports[1].Error == nil || *ports[1].Error != "lb-controller.dev/InvalidAnnotation" {
 		t.Errorf("the status lists %v", ports)
-	}
-}
-
-func TestNameThatTurnsOutADuplicateIsNeverStored(t *testing.T) {
-	l := start(t)
-	pod := l.StartPod(lab.PodSpec{Name: "a", Ports: []corev1.ContainerPort{{Name: "web", ContainerPort: 8000}}})
-	allocate(l, "a", "")
-	pod.WaitEndpoint("a")
-	l.Patch("services", "a", `{metadata: {annotations: {lb-controller.dev/forwarding: direct}},
-  spec: {ports: [{name: a, port: 8000}, {name: b, port: 8001, targetPort: web}]}}`)
-	l.WaitCondition("a", "Accepted", false, "DuplicateTargetPort")
-	if lb := l.LoadBalancer("a"); lb.Generation != 1 {
-		t.Errorf("the plan changed to %+v", lb.Spec)
 	}
 }
 

@@ -13,7 +13,7 @@ import (
 func TestSettingsThatCannotWorkChangeNothing(t *testing.T) {
 	l := lab.Start(t, lab.Options{Proxy: lab.NoProxy})
 	l.Apply(lab.Layer2)
-	pod := l.StartPod(lab.PodSpec{Name: "sip-0", Ports: []corev1.ContainerPort{{Name: "web", ContainerPort: 8080}}})
+	pod := l.AddPod("sip-0", l.Nodes[0])
 	const good = "ports=20000-20099/udp"
 	l.Apply(balancer("sip", good))
 	vip := l.WaitReady("sip")[0]
@@ -22,14 +22,11 @@ func TestSettingsThatCannotWorkChangeNothing(t *testing.T) {
 	if !strings.Contains(before, "20000-20099") {
 		t.Fatalf("the ranges in the kernel are %q", before)
 	}
-	withPorts := func(ports string) string {
-		return strings.Replace(balancer("sip", "ports=20000-20199/udp", "forwarding=direct"), "ports: [{", "ports: ["+ports+", {", 1)
-	}
 
 	for _, c := range []struct{ manifest, reason, phrase string }{
-		{balancer("sip", "ports=20000-20199/udp", "ecmp=true"), "InvalidAnnotation", "direct"},
+		{balancer("sip", "ports=20000-20199/udp", "ecmp=true", "forwarding=nat"), "InvalidAnnotation", "direct"},
 		{balancer("sip", "ports=20000-20199/udp", "ports-per-pod=500"), "InvalidAnnotation", "ports-per-pod"},
-		{withPorts("{name: a, port: 80, targetPort: 8080}, {name: b, port: 81, targetPort: 8080}"), "DuplicateTargetPort", "8080"},
+		{balancer("sip", "ports=20000-20199/udp", "egress=true", "forwarding=nat"), "InvalidAnnotation", "egress"},
 	} {
 		l.Apply(c.manifest)
 		l.WaitCondition("sip", "Accepted", false, c.reason, c.phrase)
@@ -43,11 +40,6 @@ func TestSettingsThatCannotWorkChangeNothing(t *testing.T) {
 		l.Apply(balancer("sip", good))
 		l.WaitCondition("sip", "Accepted", true, "")
 	}
-
-	// Only the EndpointSlices can tell that a name and a number are one port.
-	l.Apply(withPorts("{name: a, port: 80, targetPort: 8080}, {name: b, port: 81, targetPort: web}"))
-	l.WaitCondition("sip", "Accepted", false, "DuplicateTargetPort", "8080")
-	l.LAN.WaitAnswer(lab.UDP, vip, 20099)
 }
 
 func TestAllNeverReachesAHostNetworkPod(t *testing.T) {

@@ -61,6 +61,7 @@ func TestDebian12(t *testing.T) {
 		{"a bond's failover", c.bondFailover},
 		{"proxy, by IPVS", c.ipvs},
 		{"one node answers beside IPVS", c.oneAnswerer},
+		{"BGP in a VRF", c.vrf},
 	} {
 		start := time.Now()
 		step.run()

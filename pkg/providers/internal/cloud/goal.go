@@ -103,7 +103,9 @@ func (g Goal) Asked() []ports.Span {
 
 // Sticky reports whether a passthrough balancer should keep a client on one node.
 // A ranged Service needs it: under the Local policy, the node decides the pod.
-func (g Goal) Sticky() bool { return g.Request.Affinity || g.Request.Ranged }
+func (g Goal) Sticky() bool {
+	return g.Request.Affinity || g.Request.Ranged || g.Request.AffinityMode == capabilities.ByClient
+}
 
 // Port is one outside port, and where a remapping cloud delivers it.
 type Port struct {
