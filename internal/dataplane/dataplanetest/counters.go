@@ -91,6 +91,8 @@ func (b behaviour) DropsAreCountedByReason(t *testing.T) {
 		closed.SourceRanges, far.ExternalLocal = Prefixes("10.0.0.0/8"), true
 		unproxied := NewService("unproxied", proxy, "spec:4/udp", "a1")
 		r.Apply(closed, empty, far, unproxied)
+		r.Entry.Run(t, "nft", "add table inet proxy { chain strangers { type filter hook prerouting priority -110; udp dport 1 drop; }; }")
+		defer r.Entry.Run(t, "nft", "delete table inet proxy")
 		for i, s := range []*Service{closed, empty, far, unproxied} {
 			_, _ = r.Client(f, 1).Try("udp", VIP.At(f, uint16(i+1)), Silence)
 			_, drops, _ := r.Counted(s)

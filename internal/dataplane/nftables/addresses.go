@@ -53,6 +53,9 @@ func (t *tables) addAddress(out *elements, addr netip.Addr, address *dataplane.A
 		}
 		id, sources := t.numberOf(r.Service, r.Pods), ruleset.SourceList(t.numbers.service(r.Service))
 		out.add(ruleset.Listener(addr, r.Span, form, id)...)
+		if r.Restricted {
+			out.add(ruleset.RestrictedAddress(addr))
+		}
 		if r.Inside != nil {
 			inside := t.numberOf(r.Service, r.Inside)
 			if out.add(ruleset.InsidePodSet(addr, id, inside)...); r.Restricted {

@@ -3,6 +3,7 @@ package nftables
 import (
 	"cmp"
 	"maps"
+	"net/netip"
 	"slices"
 	"sync"
 	"time"
@@ -77,8 +78,12 @@ func (b *Backend) countAt(now time.Time) (dataplane.Counters, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for _, gain := range gains {
-		for _, name := range b.tables.ownersOf(gain) {
-			c.add(now, name, gain, len(b.tables.Services[name].PodSets) > 0)
+		owners := b.tables.ownersOf(gain)
+		if address := b.tables.Addresses[gain.Pod]; address != nil && address.Exclusive {
+			gain.Pod = netip.Addr{} // The proxy has not told conntrack of its pod.
+		}
+		for _, name := range owners {
+			c.add(now, name, gain)
 		}
 	}
 	// Once an address is shared, a counter by that address keeps packets from being counted by their listener.
@@ -131,13 +136,11 @@ func isShared(address *dataplane.Address) bool {
 	return false
 }
 
-func (c *counters) add(now time.Time, service string, gain ruleset.Counter, byPod bool) {
+func (c *counters) add(now time.Time, service string, gain ruleset.Counter) {
 	key := dataplane.TrafficKey{Service: service}
 	if gain.Tally <= ruleset.Passed {
 		// Other protocols than these two are not known to answer.
-		if key.UDP = gain.Protocol != unix.IPPROTO_TCP && gain.Protocol != unix.IPPROTO_SCTP; byPod {
-			key.Pod = gain.Pod
-		}
+		key.Pod, key.UDP = gain.Pod, gain.Protocol != unix.IPPROTO_TCP && gain.Protocol != unix.IPPROTO_SCTP
 	}
 	r := c.rows[key]
 	if r == nil {

@@ -102,7 +102,7 @@ func BenchmarkLargestChange(b *testing.B) {
 			for _, other := range r.Agents[1:] {
 				other.Stop()
 			}
-			load(b, r, 1000, nat, 1)
+			load(b, r, 1000, 1)
 			a := r.Agents[0]
 			var versions [2]forwarding.Service
 			for version := range versions {

@@ -82,6 +82,11 @@ func Restricted(addr netip.Addr, id PodSet, list SourceList) Element {
 	return build(restricted, addr).addr(addr).number(uint32(id)).number(uint32(list)).done()
 }
 
+// RestrictedAddress has the sources of new flows to addr checked early.
+func RestrictedAddress(addr netip.Addr) Element {
+	return build(restrictedAddresses, addr).addr(addr).done()
+}
+
 // Sources puts clients on a list. The prefixes of one list must not overlap.
 func Sources(list SourceList, clients netip.Prefix) (out []Element) {
 	for block := range addressBlocks(clients) {

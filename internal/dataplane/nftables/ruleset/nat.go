@@ -47,6 +47,13 @@ func (p *program) natRules() {
 		rule(poolAddresses.has(p.source.addr), goTo(p.chain("from-service", func(c *chain) {
 			c.rule(leaveIfRestored).rule(p.ifOwnSlice("to-slice", p.source.addr, p.destination, notrack, accept))
 		})))
+	// kube-proxy drops the same strangers ahead of all nat chains, where they would go uncounted.
+	p.hook("admit-prerouting", nftables.ChainTypeFilter, nftables.ChainHookPrerouting, beforeProxyFilter).
+		rule(ctStatus.hasNone(statusConfirmed), restrictedAddresses.has(p.destination.addr), goTo(p.chain("admit", func(c *chain) {
+			c.rule(leaveIfRestored).rule(p.isProbe(), accept)
+			p.admit(c)
+			c.rule(clearPodSet)
+		})))
 	p.hook("nat-input", nftables.ChainTypeNAT, nftables.ChainHookInput, beforeCNI).
 		rule(translated, p.count(Passed, p.inbound))
 	postrouting := p.hook("nat-postrouting", nftables.ChainTypeNAT, nftables.ChainHookPostrouting, beforeCNI)

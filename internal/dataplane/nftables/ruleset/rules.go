@@ -12,13 +12,14 @@ import (
 )
 
 // Hook priorities. Defragmentation is at -400, conntrack at -200, and kube-proxy and the CNI
-// translate at -100 and 100.
+// translate at -100 and 100. In nftables mode kube-proxy filters at -110.
 const (
-	beforeConntrack = -310
-	beforeProxy     = -105
-	afterProxy      = -90
-	beforeCNI       = 95
-	afterCNI        = 110
+	beforeConntrack   = -310
+	beforeProxyFilter = -115
+	beforeProxy       = -105
+	afterProxy        = -90
+	beforeCNI         = 95
+	afterCNI          = 110
 )
 
 var (
