@@ -3,12 +3,12 @@ package traffic
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"net/netip"
 	"slices"
 	"time"
 
 	"github.com/lb-controller/lb-controller/api/v1beta1"
+	"github.com/lb-controller/lb-controller/internal/cluster"
 	"github.com/lb-controller/lb-controller/internal/dataplane"
 	"github.com/lb-controller/lb-controller/internal/printable"
 )
@@ -186,7 +186,7 @@ func (l *Ledger) Judge(others Others) (report v1beta1.AnswerReport, faults []v1b
 		}
 		a.unopposed = cmp.Or(a.unopposed, now)
 		if a.fault.Reason == "" && now.Sub(a.unopposed) >= hearOthersFor && (a.unanswered.certain() || a.undelivered.certain() || !here && a.steered.certain()) {
-			a.fault = a.blame(name, l.known[name], here)
+			a.fault = a.blame(name, l.known[name], l.endpointsOf(l.known[name]), here)
 		}
 		if a.fault.Reason != "" {
 			faults = append(faults, a.fault)
@@ -199,52 +199,46 @@ func (l *Ledger) Judge(others Others) (report v1beta1.AnswerReport, faults []v1b
 	return report, faults[:min(len(faults), maxUnanswered)]
 }
 
-func (a *account) blame(name string, service *dataplane.Service, here bool) v1beta1.Fault {
+func (a *account) blame(name string, service *dataplane.Service, endpoints []cluster.Endpoint, here bool) v1beta1.Fault {
+	var tried, nodes []string
+	for _, e := range endpoints {
+		if text := cmp.Or(e.Pod, e.IP.String()); a.pods[e.IP] && e.Node != "" {
+			tried = append(tried, text+" on "+e.Node)
+		} else if a.pods[e.IP] {
+			tried = append(tried, text)
+		}
+		if e.Usable() && e.Node != "" {
+			nodes = append(nodes, e.Node)
+		}
+	}
+	pods := cmp.Or(abridge(tried), "the pods on "+cmp.Or(abridge(nodes), "no node"))
 	fault := v1beta1.Fault{Reason: ReasonUnanswered, LoadBalancer: name}
-	cause := "They go to " + a.describePods(service) + ", and nothing comes back. Look for a firewall or a NetworkPolicy there."
+	cause := "They go to " + pods + ", and nothing comes back. Look for a firewall or a NetworkPolicy there."
 	switch {
 	case !here:
-		cause = "They are handed to the nodes of the pods (" + printable.Abridge(nodesOf(service), 4, ", ") + "), which do not get them. Check the network between the nodes."
-	case a.notProxied > 0 && len(a.pods) == 0:
+		cause = "They are handed on to " + pods + ", and do not get there. Check the network between the nodes."
+	case a.notProxied > 0 && len(tried) == 0:
 		fault.Reason, cause = ReasonProxyNotForwarding, "The cluster's proxy gives them no pod. Check kube-proxy on this node."
 	case a.refused > 0:
-		cause = "They are refused by " + a.describePods(service) + ". Check that the program listens on the targetPort."
+		cause = "They are refused by " + pods + ". Check that the program listens on the targetPort."
 	case a.entered > 0 && a.left == 0:
-		cause = "They are dropped on this node, on their way to " + a.describePods(service) + ". Check its firewall, NetworkPolicies and IP forwarding."
+		cause = "They are dropped on this node, on their way to " + pods + ". Check its firewall, NetworkPolicies and IP forwarding."
 	}
 	fault.Message = fmt.Sprintf("Connections keep arriving, and none is answered. %s `lb-controller trace %s/%s --from CLIENT` finds the place.", cause, service.Namespace, service.Name)
 	return fault
 }
 
-func (a *account) describePods(service *dataplane.Service) string {
-	var pods []string
-	for _, pod := range slices.SortedFunc(maps.Keys(a.pods), netip.Addr.Compare) {
-		text := pod.String()
-		if node := nodeOf(service, pod); node != "" {
-			text += " on " + node
-		}
-		pods = append(pods, text)
-	}
-	return cmp.Or(printable.Abridge(pods, 4, ", "), "the pods")
+func abridge(names []string) string {
+	slices.Sort(names)
+	return printable.Abridge(slices.Compact(names), 4, ", ")
 }
 
-func nodeOf(service *dataplane.Service, pod netip.Addr) string {
-	for _, set := range service.PodSets {
-		if e, ok := set.Endpoint(pod); ok {
-			return e.Node
+// endpointsOf searches every slice, which is done once for each fault.
+func (l *Ledger) endpointsOf(service *dataplane.Service) (all []cluster.Endpoint) {
+	for key, slice := range l.slices {
+		if slice.Service == service.Name && key.Namespace == service.Namespace {
+			all = append(all, slice.Endpoints...)
 		}
 	}
-	return ""
-}
-
-func nodesOf(service *dataplane.Service) (nodes []string) {
-	for _, set := range service.PodSets {
-		for _, e := range set.Endpoints {
-			if e.Chosen && e.Node != "" {
-				nodes = append(nodes, e.Node)
-			}
-		}
-	}
-	slices.Sort(nodes)
-	return slices.Compact(nodes)
+	return all
 }

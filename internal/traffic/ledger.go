@@ -9,7 +9,10 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"github.com/lb-controller/lb-controller/api/v1beta1"
+	"github.com/lb-controller/lb-controller/internal/cluster"
 	"github.com/lb-controller/lb-controller/internal/dataplane"
 )
 
@@ -22,7 +25,8 @@ const (
 
 // Ledger follows the counters of one node. The zero value is empty.
 type Ledger struct {
-	known map[string]*dataplane.Service
+	known  map[string]*dataplane.Service
+	slices map[types.NamespacedName]*cluster.Slice
 	// accounts has only the Services that have had traffic.
 	accounts map[string]*account
 	probes   map[string]probeCredit
@@ -59,10 +63,16 @@ type Totals struct {
 	Dropped     map[dataplane.DropReason]uint64
 }
 
-// Apply takes the Services of a change to the node's State.
-func (l *Ledger) Apply(services map[string]*dataplane.Service) {
+// Apply takes the Services and EndpointSlices that have changed, with nil for one that has gone.
+// The slices name the pods, since a State has none for a Service that the cluster's proxy serves.
+func (l *Ledger) Apply(services map[string]*dataplane.Service, slices map[types.NamespacedName]*cluster.Slice) {
 	if l.known == nil {
-		l.known, l.accounts = map[string]*dataplane.Service{}, map[string]*account{}
+		l.known, l.accounts, l.slices = map[string]*dataplane.Service{}, map[string]*account{}, map[types.NamespacedName]*cluster.Slice{}
+	}
+	for key, slice := range slices {
+		if l.slices[key] = slice; slice == nil {
+			delete(l.slices, key)
+		}
 	}
 	for name, service := range services {
 		if l.known[name] = service; service == nil {

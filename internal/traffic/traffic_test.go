@@ -8,7 +8,10 @@ import (
 	"testing"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"github.com/lb-controller/lb-controller/api/v1beta1"
+	"github.com/lb-controller/lb-controller/internal/cluster"
 	"github.com/lb-controller/lb-controller/internal/dataplane"
 )
 
@@ -31,8 +34,10 @@ type node struct {
 
 func newNode() *node {
 	n := &node{rows: map[dataplane.TrafficKey]dataplane.Counts{}, drops: map[dataplane.DropReason]uint64{}}
-	pods := []*dataplane.PodSet{{Endpoints: []dataplane.Endpoint{{IP: pod, Node: "node-2", Chosen: true}}}}
-	n.Apply(map[string]*dataplane.Service{web: {Namespace: "shop", Name: "web", PodSets: pods}, other: {Namespace: "shop", Name: "other", PodSets: pods}})
+	n.Apply(map[string]*dataplane.Service{web: {Namespace: "shop", Name: "web"}, other: {Namespace: "shop", Name: "other"}}, map[types.NamespacedName]*cluster.Slice{
+		{Namespace: "shop", Name: "web-1"}: {Service: "web", Endpoints: []cluster.Endpoint{{IP: pod, Node: "node-2", Ready: true}}},
+		{Namespace: "bank", Name: "web-1"}: {Service: "web", Endpoints: []cluster.Endpoint{{IP: pod, Node: "node-9", Ready: true}}},
+	})
 	return n
 }
 
@@ -111,7 +116,7 @@ func TestWhoIsBlamed(t *testing.T) {
 		"a firewall on the pod's":    {breaks(tcp, ignored), "go to 10.244.2.2 on node-2, and nothing comes back"},
 		"nothing listens":            {breaks(tcp, refused), "refused by 10.244.2.2 on node-2"},
 		"UDP that used to answer":    {breaks(udp, ignored), "nothing comes back"},
-		"steering is broken":         {breaks(steered, ignored), "handed to the nodes of the pods (node-2)"},
+		"steering is broken":         {breaks(steered, ignored), "handed on to the pods on node-2, and"},
 		"steering works":             {breaks(steered, answered), ""},
 		"syslog":                     {from10(func(a, _ *node) { a.connect(udp, ignored) }), ""},
 		"syslog behind a firewall":   {from10(func(a, _ *node) { a.connect(udp, dropped) }), "dropped on this node"},
@@ -269,7 +274,7 @@ func TestRecent(t *testing.T) {
 	if r := n.Recent(web); r.Served.PacketsIn != 0 || *r.IdleMilliseconds != 10000 {
 		t.Errorf("at rest: %+v", r)
 	}
-	if n.Apply(map[string]*dataplane.Service{web: nil}); len(n.Summaries()) > 0 {
+	if n.Apply(map[string]*dataplane.Service{web: nil}, nil); len(n.Summaries()) > 0 {
 		t.Error("a Service that has gone keeps its series")
 	}
 }

@@ -81,7 +81,7 @@ func (l *loop) turn(ctx context.Context) time.Time {
 		return time.Time{}
 	}
 	l.probe.note(events.LoadBalancers)
-	l.meter.Hear(l.answers.update(events.Speakers, l.monitor.View()))
+	l.meter.Hear(events.Slices, l.answers.update(events.Speakers, l.monitor.View()))
 	l.setUp(l.core.Read(events))
 	elected := l.core.Elect(start, l.observe())
 	l.withdraw(ctx, elected)

@@ -12,7 +12,9 @@ import (
 	"time"
 
 	"github.com/lb-controller/lb-controller/api/v1beta1"
+	"github.com/lb-controller/lb-controller/internal/cluster"
 	"github.com/lb-controller/lb-controller/internal/dataplane"
+	"github.com/lb-controller/lb-controller/internal/kube"
 	"github.com/lb-controller/lb-controller/internal/traffic"
 )
 
@@ -34,8 +36,9 @@ type Meter struct {
 	failing bool
 
 	mu sync.Mutex
-	// services have changed since the last reading. It is nil until the first change.
+	// services and slices have changed since the last reading. services is nil until the first change.
 	services map[string]*dataplane.Service
+	slices   map[kube.Key]*cluster.Slice
 	others   traffic.Others
 	verdict  Verdict
 }
@@ -48,7 +51,7 @@ type Verdict struct {
 
 // New makes a Meter that calls wake when its Verdict has changed.
 func New(counter dataplane.Counter, wake func(), log *slog.Logger) *Meter {
-	return &Meter{counter: counter, wake: wake, log: log}
+	return &Meter{counter: counter, wake: wake, log: log, slices: map[kube.Key]*cluster.Slice{}}
 }
 
 // Note takes each change that the data plane has been given.
@@ -66,10 +69,11 @@ func (m *Meter) Note(change dataplane.Change) {
 	}
 }
 
-// Hear takes what the other live speakers say.
-func (m *Meter) Hear(others traffic.Others) {
+// Hear takes the EndpointSlices that have changed, and what the other live speakers say.
+func (m *Meter) Hear(slices map[kube.Key]*cluster.Slice, others traffic.Others) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	maps.Copy(m.slices, slices)
 	m.others = others
 }
 
@@ -109,15 +113,15 @@ func (m *Meter) withReading(use func()) error {
 
 func (m *Meter) read() error {
 	m.mu.Lock()
-	services, others := m.services, m.others
+	services, slices, others := m.services, m.slices, m.others
 	if services != nil {
-		m.services = map[string]*dataplane.Service{}
+		m.services, m.slices = map[string]*dataplane.Service{}, map[kube.Key]*cluster.Slice{}
 	}
 	m.mu.Unlock()
 	if services == nil {
 		return errNotCounting
 	}
-	m.ledger.Apply(services)
+	m.ledger.Apply(services, slices)
 	now := time.Now()
 	counters, err := m.counter.Count()
 	if err != nil && !m.failing {
