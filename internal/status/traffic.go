@@ -133,7 +133,7 @@ func (s *Service) setTraffic(now time.Time, counts map[string]*v1beta1.NodeTraff
 			t.Summary += " If clients are trying, look outside the cluster: at DNS, routers, firewalls, and the switch's or cloud's anti-spoofing."
 		}
 		if s.Forwarding == string(v1beta1.ForwardingProxy) {
-			t.Summary += " What an eBPF proxy serves is not counted."
+			t.Summary += " Not counted is what an eBPF proxy serves, or kube-proxy drops for its source."
 		}
 	}
 	s.Traffic = t
