@@ -87,10 +87,8 @@ func (r reports) anyIn(phase v1beta1.TracePhase) bool {
 // send has the pods' nodes watch, and only then the entry node send.
 func (c *checks) send(ctx context.Context, q *inquiry, probe *v1beta1.Probe) (Result, error) {
 	result, spec := *c.result, v1beta1.TraceSpec{LoadBalancer: c.subject.Name, Probe: probe}
-	var watchers []string
-	if !c.subject.ExternalLocal || c.subject.Proxied() {
-		watchers = slices.DeleteFunc(podNodes(c.subject.Endpoints(c.Client)), func(node string) bool { return node == c.Node || !c.speakers.runsOn(node) })
-	}
+	// With the Local policy too: a client that has a pod keeps it when its entry node changes.
+	watchers := slices.DeleteFunc(podNodes(c.subject.Endpoints(c.Client)), func(node string) bool { return node == c.Node || !c.speakers.runsOn(node) })
 	if err := q.ask(ctx, spec, watchers...); err != nil {
 		return result, err
 	}

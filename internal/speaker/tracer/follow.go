@@ -139,7 +139,7 @@ func aim(spec v1beta1.TraceSpec, s *trace.Subject, self *cluster.Node, watching 
 		case slices.Contains(watching, e.Node):
 			route.Watched = append(route.Watched, e.IP)
 		case e.Node == "":
-		case spec.Send && s.Direct() && !s.ExternalLocal && e.Usable():
+		case spec.Send && s.Direct() && e.Usable():
 			return p, route, fmt.Errorf("%s has a pod of the Service, but no speaker there answers, so the pod's answer could leave the cluster; check that node and its speaker", e.Node)
 		default:
 			route.Unwatched = append(route.Unwatched, e.IP)
