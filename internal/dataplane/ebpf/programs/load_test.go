@@ -40,3 +40,25 @@ func TestLoadsWithTwoCapabilities(t *testing.T) {
 	defer objects.Close()
 	t.Logf("loaded in %v", time.Since(started))
 }
+
+// docs/direct.md gives this figure.
+func TestEmptyMapsTakeLittleMemory(t *testing.T) {
+	testenv.Require(t)
+	spec, err := Spec()
+	must(t, err)
+	sizes, total := map[string]uint64{}, uint64(0)
+	for name, mapSpec := range spec.Maps {
+		m, err := ebpf.NewMap(mapSpec)
+		must(t, err)
+		info, err := m.Info()
+		must(t, errors.Join(err, m.Close()))
+		sizes[name], _ = info.Memlock()
+		total += sizes[name]
+	}
+	if sizes["listeners"] > 1<<20 {
+		t.Skip("before Linux 6.4 the kernel gives only the size of a full map")
+	}
+	if total > 34<<20 {
+		t.Errorf("the maps take %d bytes: %v", total, sizes)
+	}
+}

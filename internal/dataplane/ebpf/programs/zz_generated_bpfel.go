@@ -188,8 +188,8 @@ type bpfPacket struct {
 		_           structs.HostLayout
 		Inbound     bool
 		AtEgress    bool
-		Turned      bool
 		Steered     bool
+		SenderKnown bool
 		Wrapped     bool
 		FromInside  bool
 		Found       bool
@@ -200,16 +200,21 @@ type bpfPacket struct {
 		Connection  bool
 		Begins      bool
 		Refusal     bool
+		Unsummed    bool
 		TcpFlags    uint8
 		Wrapping    uint8
 	}
+	_            [7]byte
 	Service      uint64
 	Now          uint64
+	Jiffies      uint64
 	Settings     bpfSettings
 	Ipv6         bool
 	Protocol     uint8
 	IcmpType     uint8
 	AddressFlags bpfAddressFlags
+	Sender       bpfMacKey
+	_            [2]byte
 	Zero         uint32
 	Index        uint32
 	HeaderLength uint32

@@ -10,6 +10,8 @@
 #include <bpf/bpf_endian.h>
 #include <bpf/bpf_helpers.h>
 
+// A return costs as much as a hundred instructions on processors that need it mitigated. So what a known flow's
+// packet needs is inline and calls few helpers, and what has several callers elsewhere is not.
 #define INLINE static __always_inline
 #define OUTLINE static __attribute__((noinline))
 

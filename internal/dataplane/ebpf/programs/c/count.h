@@ -20,7 +20,7 @@ OUTLINE int drop(struct packet *p, enum drop_reason reason)
 }
 
 // count adds the packet to the row of its flow.
-OUTLINE void count(struct __sk_buff *skb, struct packet *p)
+INLINE void count(struct __sk_buff *skb, struct packet *p)
 {
 	struct traffic_key *key = &p->tmp.traffic.key;
 

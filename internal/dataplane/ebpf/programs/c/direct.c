@@ -30,7 +30,12 @@ INLINE bool begin(struct __sk_buff *skb, struct packet *p)
 	p->settings = *current;
 	CLEAR(p->is);
 	p->service = 0;
-	p->now = bpf_ktime_get_coarse_ns();
+	// The clock moves with the ticks, which take no call to read.
+	__u64 jiffies = bpf_jiffies64();
+	if (p->jiffies != jiffies) {
+		p->jiffies = jiffies;
+		p->now = bpf_ktime_get_coarse_ns();
+	}
 	p->ipv6 = skb->protocol == bpf_htons(ETH_P_IPV6);
 	return true;
 }
@@ -46,10 +51,16 @@ INLINE bool is_for_this_host(struct __sk_buff *skb, struct packet *p)
 	       p->tmp.halves[2] == ((__u16 *)uplink->mac)[2];
 }
 
+// is_for_service also looks for the packet's established flow, which spares a lookup of its address.
 INLINE bool is_for_service(struct packet *p)
 {
+	orient(p, true, SIDE_OUTER);
+	if (!p->ip.later_fragment) {
+		find_established(p);
+		if (is_current(p) && !p->is.begins && !p->is.error)
+			return true;
+	}
 	struct address *address = bpf_map_lookup_elem(&addresses, p->ip.tuple.destination);
-
 	if (!address)
 		return false;
 	p->address_flags = address->flags;
@@ -66,6 +77,7 @@ INLINE int receive_wrapped(struct __sk_buff *skb, struct packet *p)
 		return verdict;
 	enum wrapping wrapping = p->is.wrapping;
 	p->is.wrapping = WRAP_NONE;
+	p->is.sender_known = true;
 
 	if (wrapping == WRAP_STEERED || wrapping == WRAP_INSIDE) {
 		p->is.steered = true;
@@ -85,14 +97,17 @@ INLINE int receive_wrapped(struct __sk_buff *skb, struct packet *p)
 INLINE int receive(struct __sk_buff *skb, struct packet *p)
 {
 	__u32 note = take_note(skb);
+	__u16 *sender;
 
 	if (note & NOTE_TURNED) {
-		p->is.turned = true;
+		p->is.sender_known = true;
 		p->is.from_inside = note & NOTE_INSIDE;
 		if (noted_cut(skb) && keep_rest(skb, p, noted_cut(skb)))
 			return drop(p, DROP_KERNEL);
-	} else if (!is_for_this_host(skb, p)) {
+	} else if (!is_for_this_host(skb, p) || !frame_at(skb, ETH_ALEN, ETH_ALEN, sender)) {
 		return PASS;
+	} else {
+		__builtin_memcpy(__builtin_assume_aligned(&p->sender, 2), sender, ETH_ALEN);
 	}
 	if (!parse(skb, p))
 		return PASS;
@@ -137,7 +152,7 @@ int lbc_out(struct __sk_buff *skb)
 	struct packet *p = bpf_map_lookup_elem(&scratch, &zero);
 	if (!p || !begin(skb, p) || !parse(skb, p))
 		return PASS;
-	p->is.at_egress = true;
+	p->is.at_egress = p->is.sender_known = true;
 
 	int verdict = outbound(skb, p);
 	if (verdict == PASS && is_inside_call(p))

@@ -29,26 +29,36 @@ INLINE bool has_lapsed(struct packet *p, const struct flow *flow)
 	return !(flow->flags & FLOW_BY_POD) || is_closed(flow) || older_than(p, flow->seen, BY_POD_TIMEOUT);
 }
 
-// find_flow copies the packet's entry to p->flow. An ICMP error does not keep a flow alive.
-INLINE void find_flow(struct packet *p)
+// take_flow copies the packet's entry to p->flow. An ICMP error does not keep a flow alive.
+INLINE void take_flow(struct packet *p, struct flow *flow)
 {
-	struct flow *flow = bpf_map_lookup_elem(&flows, &p->key);
-
-	if (flow) {
-		p->is.established = true;
-	} else {
-		flow = bpf_map_lookup_elem(&recent_flows, &p->key);
-		if (!flow || has_lapsed(p, flow))
-			return;
-		if (flow->packets < STREAM_PACKETS)
-			flow->packets++;
-	}
 	// The clock is coarse, so most packets leave the entry's cache line clean.
 	if (flow->seen != p->now && !p->is.error)
 		flow->seen = p->now;
 	p->flow = *flow;
 	p->service = p->flow.service;
 	p->is.found = true;
+}
+
+INLINE void find_established(struct packet *p)
+{
+	struct flow *flow = bpf_map_lookup_elem(&flows, &p->key);
+
+	if (flow) {
+		p->is.established = true;
+		take_flow(p, flow);
+	}
+}
+
+INLINE void find_recent(struct packet *p)
+{
+	struct flow *flow = bpf_map_lookup_elem(&recent_flows, &p->key);
+
+	if (!flow || has_lapsed(p, flow))
+		return;
+	if (flow->packets < STREAM_PACKETS)
+		flow->packets++;
+	take_flow(p, flow);
 }
 
 // peek copies the entry of any key to p->other, and says where it is.
@@ -114,7 +124,7 @@ OUTLINE void forget(struct packet *p)
 }
 
 // begin_flow starts p->flow afresh, with the packet's own key as its twin.
-OUTLINE void begin_flow(struct packet *p, enum flow_kind kind, enum flow_flags flags)
+INLINE void begin_flow(struct packet *p, enum flow_kind kind, enum flow_flags flags)
 {
 	p->flow = (struct flow){
 		.service = p->service,
@@ -149,7 +159,7 @@ OUTLINE long store_pair(struct packet *p, bool established)
 	       bpf_map_update_elem(&recent_flows, &p->key, &p->flow, BPF_ANY);
 }
 
-// establish leaves the recent entries to age: another CPU may be between the two lookups of find_flow.
+// establish leaves the recent entries to age: another CPU may be between find_established and find_recent.
 INLINE bool establish(struct packet *p)
 {
 	if (store_pair(p, true)) {
@@ -170,8 +180,7 @@ INLINE bool is_stream(struct packet *p)
 	return p->flow.packets >= STREAM_PACKETS && older_than(p, p->flow.born, STREAM_AGE);
 }
 
-// track follows a local flow through one more packet. It fails if another flow has taken the twin's place.
-OUTLINE bool track(struct packet *p)
+OUTLINE bool advance(struct packet *p)
 {
 	struct flow *flow = &p->flow;
 	enum flow_flags before = flow->flags;
@@ -223,6 +232,16 @@ OUTLINE bool track(struct packet *p)
 	if (!whole || flow->flags != before)
 		store_pair(p, false);
 	return true;
+}
+
+// track follows a local flow through one more packet. It fails if another flow has taken the twin's place.
+INLINE bool track(struct packet *p)
+{
+	bool from_opener = p->is.inbound != !!(p->flow.flags & FLOW_BY_POD);
+
+	if (p->is.established && !(p->is.tcp_flags & (TCP_FIN | TCP_RST)) && (from_opener || p->flow.flags & FLOW_ANSWERED))
+		return true;
+	return advance(p);
 }
 
 // report_stray tells the speaker of a local flow that has just begun.

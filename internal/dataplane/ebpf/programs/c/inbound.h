@@ -35,24 +35,26 @@ INLINE bool starts_afresh(struct packet *p)
 	return !p->is.found || !(p->flow.flags & FLOW_BY_POD) || is_closed(&p->flow) || older_than(p, p->flow.born, SIMULTANEOUS_OPEN);
 }
 
-OUTLINE enum choice choose_pod(struct packet *p)
+INLINE enum choice choose_pod(struct packet *p)
 {
+	const struct table *table = either(p->is.from_inside, &p->set.inside, &p->set.outside);
+
+	if (p->set.flags & POD_SET_SOLE && !p->is.found && take_from_table(p, table))
+		return BY_HASH;
 	if (!starts_afresh(p)) {
 		if (p->is.found && p->flow.flags & FLOW_WITNESSED && take_pod(p, p->flow.twin.local, 0))
 			return BY_FLOW;
-		if (!p->is.steered) {
-			__u8 *notice = bpf_map_lookup_elem(&flow_notices, &p->key);
-			if (notice && take_pod(p, notice, 0))
-				return BY_FLOW;
-		}
+		__u8 *notice = bpf_map_lookup_elem(&flow_notices, &p->key);
+		if (notice && take_pod(p, notice, 0))
+			return BY_FLOW;
 		if (p->is.found && p->flow.kind != FLOW_WAITING && take_pod(p, p->flow.twin.local, 0))
 			return BY_FLOW;
 	}
 	if (p->set.affinity && recall_client(p))
 		return BY_CLIENT;
-	if (take_from_table(p, either(p->is.from_inside, &p->set.inside, &p->set.outside)))
+	if (take_from_table(p, table))
 		return BY_HASH;
-	return p->is.steered && take_from_table(p, &p->set.local) ? BY_LOCAL_HASH : NO_POD;
+	return is_steered(p) && take_from_table(p, &p->set.local) ? BY_LOCAL_HASH : NO_POD;
 }
 
 // is_same_flow says whether the local flow that was found leads to the pod that was taken. A connection keeps its pod's port.
@@ -64,7 +66,7 @@ INLINE bool is_same_flow(struct packet *p)
 }
 
 // must_wait keeps a connection that another node may have from being reset, while that node's notice may be on its way.
-OUTLINE bool must_wait(struct packet *p)
+INLINE bool must_wait(struct packet *p)
 {
 	if (!p->is.connection || p->is.begins || !p->settings.patience)
 		return false;
@@ -80,7 +82,7 @@ INLINE enum flow_flags origin_flags(struct packet *p)
 	return (p->is.begins ? FLOW_WITNESSED : 0) | (p->is.from_inside ? FLOW_INSIDE : 0) | (p->is.wrapped ? FLOW_WRAPPED : 0);
 }
 
-OUTLINE bool is_pod_side_free(struct packet *p)
+INLINE bool is_pod_side_free(struct packet *p)
 {
 	struct flow *holder = &p->other;
 
@@ -88,15 +90,15 @@ OUTLINE bool is_pod_side_free(struct packet *p)
 }
 
 // Two listeners may lead to one port of a pod. A client that uses both from one port gets another for the second.
-INLINE bool find_client_port(struct packet *p)
+OUTLINE bool move_client_port(struct packet *p)
 {
+	if (!has_ports(p->key.protocol))
+		return false;
 #pragma unroll
 	for (int i = 0; i < CLASH_TRIES; i++) {
+		p->flow.twin.remote_port = 1024 + bpf_get_prandom_u32() % (65536 - 1024);
 		if (is_pod_side_free(p))
 			return true;
-		if (!has_ports(p->key.protocol))
-			return false;
-		p->flow.twin.remote_port = 1024 + bpf_get_prandom_u32() % (65536 - 1024);
 	}
 	return false;
 }
@@ -115,7 +117,7 @@ INLINE int open_local(struct __sk_buff *skb, struct packet *p, enum choice choic
 	twin->local_port = pod_port(p);
 	if (p->is.from_inside)
 		stand_in(p, twin->remote);
-	if (!find_client_port(p))
+	if (!is_pod_side_free(p) && !move_client_port(p))
 		return drop(p, DROP_PORT_CLASH);
 	if (is_remembered(p)) {
 		p->flow.flags |= FLOW_AFFINITY;
@@ -171,7 +173,7 @@ INLINE bool has_egress(struct packet *p)
 // An answer to egress goes by its port alone, to the node that has the flow.
 INLINE int steer_answer(struct packet *p)
 {
-	if (p->is.steered || !is_set(p->listener.node))
+	if (is_steered(p) || !is_set(p->listener.node))
 		return PASS;
 	begin_flow(p, FLOW_STEERED, 0);
 	CLEAR(p->flow.twin.local);
@@ -221,15 +223,8 @@ OUTLINE int decide(struct __sk_buff *skb, struct packet *p)
 	if (!over && !p->is.error && (choice == NO_POD || !(p->set.flags & POD_SET_SOLE)) && must_wait(p))
 		return drop(p, DROP_UNKNOWN_CONNECTION);
 	if (choice == NO_POD)
-		return p->is.steered ? drop(p, DROP_NO_ENDPOINT) : PASS;
+		return is_steered(p) ? drop(p, DROP_NO_ENDPOINT) : PASS;
 	return open_local(skb, p, choice);
-}
-
-INLINE void note_sender(struct __sk_buff *skb, struct packet *p)
-{
-	if (!p->is.steered && !p->is.turned && !bpf_skb_load_bytes(skb, ETH_ALEN, p->tmp.bytes, ETH_ALEN) &&
-	    bpf_map_lookup_elem(&node_macs, p->tmp.bytes))
-		p->is.steered = true;
 }
 
 INLINE int deliver(struct __sk_buff *skb, struct packet *p)
@@ -242,28 +237,24 @@ INLINE int deliver(struct __sk_buff *skb, struct packet *p)
 	return PASS;
 }
 
+// inbound takes a packet whose established flow has been looked for.
 INLINE int inbound(struct __sk_buff *skb, struct packet *p)
 {
-	orient(p, true, SIDE_OUTER);
 	if (p->ip.later_fragment) {
 		if (!recall_fragment(p))
 			return PASS;
 		p->service = p->flow.service;
-		if (p->flow.kind != FLOW_LOCAL)
-			note_sender(skb, p);
 	} else {
 		// nftables answers ping.
 		if (p->ip.protocol == icmp_protocol(p) && is_echo(p, p->icmp_type))
 			return PASS;
-		find_flow(p);
-		bool settled = is_current(p) && !p->is.begins && !p->is.error;
-		if (!settled || p->flow.kind != FLOW_LOCAL) {
-			note_sender(skb, p);
-			if (!settled || p->flow.kind != FLOW_STEERED || p->is.steered) {
-				int verdict = decide(skb, p);
-				if (verdict != GO_ON)
-					return verdict;
-			}
+		if (!p->is.found)
+			find_recent(p);
+		if (!is_current(p) || p->is.begins || p->is.error ||
+		    (p->flow.kind != FLOW_LOCAL && (p->flow.kind != FLOW_STEERED || is_steered(p)))) {
+			int verdict = decide(skb, p);
+			if (verdict != GO_ON)
+				return verdict;
 		}
 		if (p->flow.kind == FLOW_LOCAL && !p->is.opened && !p->is.error && !track(p))
 			return drop(p, DROP_PORT_CLASH);

@@ -132,7 +132,9 @@ INLINE int open_outbound(struct packet *p)
 // find_outbound_flow makes p->flow right for the first or only fragment of a pod's packet.
 INLINE int find_outbound_flow(struct packet *p)
 {
-	find_flow(p);
+	find_established(p);
+	if (!p->is.found)
+		find_recent(p);
 	if (p->is.found) {
 		if (p->is.begins && (is_closed(&p->flow) || !(p->flow.flags & FLOW_BY_POD)))
 			forget(p);

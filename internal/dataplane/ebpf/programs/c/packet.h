@@ -64,8 +64,8 @@ struct packet {
 	struct {
 		bool inbound;     // on its way to a pod
 		bool at_egress;   // the program is lbc_out
-		bool turned;      // we put it on this ingress ourselves
-		bool steered;     // another node chose this one
+		bool steered;     // another node chose this one: ask is_steered
+		bool sender_known; // steered is settled
 		bool wrapped;     // it came by the tunnel
 		bool from_inside; // the client is a pod
 		bool found;       // flow is from a map
@@ -76,17 +76,19 @@ struct packet {
 		bool connection;  // TCP or SCTP
 		bool begins;      // SYN or INIT
 		bool refusal;     // a reset, or "unreachable"
+		bool unsummed;    // UDP with no checksum
 		__u8 tcp_flags;
 		enum wrapping wrapping; // how it is to be sent
 	} is;
 	__u64 service;
 
-	__u64 now;
+	__u64 now, jiffies;
 	struct settings settings;
 	bool ipv6;
 	__u8 protocol; // of its flow
 	__u8 icmp_type;
 	enum address_flags address_flags;
+	struct mac_key sender __attribute__((aligned(2)));
 	__u32 zero, index;
 	__u32 header_length; // IP and transport
 	__u32 reported_mtu;  // by an ICMP error, or 0
@@ -144,6 +146,26 @@ MAP(scratch, PERCPU_ARRAY, __u32, struct packet, 1, 0);
 INLINE __u32 ip_header_size(struct packet *p)
 {
 	return p->ipv6 ? sizeof(struct ipv6hdr) : sizeof(struct iphdr);
+}
+
+// frame_at points at so many bytes at a constant offset, if they lie in the head of the packet's buffer.
+#define frame_at(skb, offset, size, pointer) \
+	({ \
+		void *data_ = (void *)(long)(skb)->data, *end_ = (void *)(long)(skb)->data_end; \
+		asm volatile("" : "+r"(data_)); \
+		(pointer) = data_ + (offset); \
+		data_ + (offset) + (size) <= end_; \
+	})
+
+// is_steered looks at the sender's MAC only when it is first asked: most packets are for a local pod either way.
+INLINE bool is_steered(struct packet *p)
+{
+	if (!p->is.sender_known) {
+		p->is.sender_known = true;
+		if (bpf_map_lookup_elem(&node_macs, &p->sender))
+			p->is.steered = true;
+	}
+	return p->is.steered;
 }
 
 // Signed, since another CPU may have read the clock a tick later.

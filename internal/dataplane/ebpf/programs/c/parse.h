@@ -45,11 +45,24 @@ INLINE bool is_echo(struct packet *p, __u8 type)
 	return type == (p->ipv6 ? ICMPV6_ECHO : ICMP_ECHO);
 }
 
+#define copy_from_frame(skb, p, offset, size) \
+	({ \
+		__u32 *from_; \
+		bool there_ = frame_at(skb, offset, size, from_); \
+		if (there_) \
+			__builtin_memcpy((p)->tmp.words, from_, size); \
+		there_; \
+	})
+
+// load reads into p->tmp. A header at a usual offset needs no helper.
+#define load(skb, p, offset, usual, size) \
+	(((offset) == (usual) && copy_from_frame(skb, p, usual, size)) || !bpf_skb_load_bytes(skb, offset, (p)->tmp.bytes, size))
+
 INLINE bool parse_ipv4(struct __sk_buff *skb, struct packet *p, struct headers *h)
 {
 	struct iphdr *ip = &p->tmp.ipv4;
 
-	if (bpf_skb_load_bytes(skb, h->start, ip, sizeof(*ip)) || ip->version != 4 || ip->ihl < 5)
+	if (!load(skb, p, h->start, ETH_HLEN, sizeof(*ip)) || ip->version != 4 || ip->ihl < 5)
 		return false;
 	map_ipv4(h->tuple.source, ip->saddr);
 	map_ipv4(h->tuple.destination, ip->daddr);
@@ -82,7 +95,7 @@ INLINE bool parse_ipv6(struct __sk_buff *skb, struct packet *p, struct headers *
 {
 	struct ipv6hdr *ip = &p->tmp.ipv6;
 
-	if (bpf_skb_load_bytes(skb, h->start, ip, sizeof(*ip)) || ip->version != 6)
+	if (!load(skb, p, h->start, ETH_HLEN, sizeof(*ip)) || ip->version != 6)
 		return false;
 	copy_address(h->tuple.source, (__u8 *)&ip->saddr);
 	copy_address(h->tuple.destination, (__u8 *)&ip->daddr);
@@ -120,7 +133,7 @@ INLINE bool parse_ipv6(struct __sk_buff *skb, struct packet *p, struct headers *
 	return !is_extension(h->protocol);
 }
 
-OUTLINE bool parse_ip(struct __sk_buff *skb, struct packet *p, struct headers *h, __u32 start)
+INLINE bool parse_ip(struct __sk_buff *skb, struct packet *p, struct headers *h, __u32 start)
 {
 	h->start = start;
 	h->fragment = h->later_fragment = false;
@@ -130,7 +143,8 @@ OUTLINE bool parse_ip(struct __sk_buff *skb, struct packet *p, struct headers *h
 
 // load_transport reads the start of a transport header, if that lies within the outermost IP packet.
 #define load_transport(skb, p, h, size) \
-	((h)->transport + (size) <= ETH_HLEN + (p)->ip.length && !bpf_skb_load_bytes(skb, (h)->transport, (p)->tmp.bytes, size))
+	((h)->transport + (size) <= ETH_HLEN + (p)->ip.length && \
+	 (((h)->transport == ETH_HLEN + 20 && copy_from_frame(skb, p, ETH_HLEN + 20, size)) || load(skb, p, (h)->transport, ETH_HLEN + 40, size)))
 
 // A ping's ID serves as the port of the host that asks.
 INLINE bool parse_ping(struct packet *p, struct headers *h)
@@ -180,7 +194,7 @@ OUTLINE bool parse_error(struct __sk_buff *skb, struct packet *p)
 	return true;
 }
 
-OUTLINE bool parse(struct __sk_buff *skb, struct packet *p)
+INLINE bool parse(struct __sk_buff *skb, struct packet *p)
 {
 	struct headers *ip = &p->ip;
 
@@ -208,6 +222,7 @@ OUTLINE bool parse(struct __sk_buff *skb, struct packet *p)
 			return false;
 		PORTS(&ip->tuple) = p->tmp.words[0];
 		p->header_length += 8;
+		p->is.unsummed = !p->tmp.halves[3];
 	} else if (ip->protocol == IPPROTO_SCTP) {
 		if (!load_transport(skb, p, ip, 12))
 			return false;
@@ -223,6 +238,12 @@ OUTLINE bool parse(struct __sk_buff *skb, struct packet *p)
 	p->tuple = ip->tuple;
 	p->protocol = ip->protocol;
 	return true;
+}
+
+OUTLINE bool parse_again(struct __sk_buff *skb, struct packet *p)
+{
+	p->is.unsummed = false;
+	return parse(skb, p);
 }
 
 // A packet that the kernel has merged, or has yet to cut up, stands for several on the wire.

@@ -65,8 +65,8 @@ OUTLINE bool take_pod(struct packet *p, const __u8 *address, enum pod_flags flag
 	if (!pod)
 		return false;
 	p->pod = *pod;
-	if (p->is.steered)
-		flags |= POD_LOCAL;
+	if (!(p->pod.flags & POD_LOCAL) && is_steered(p))
+		return false;
 	return (p->pod.flags & flags) == flags && (p->is.connection || !(p->pod.flags & POD_LOST));
 }
 

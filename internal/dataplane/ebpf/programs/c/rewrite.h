@@ -19,7 +19,14 @@ INLINE __u32 checksum_offset(struct packet *p, __u8 protocol)
 
 INLINE __u32 address_difference(struct tuple *from, struct tuple *to)
 {
-	return bpf_csum_diff((__be32 *)from, 2 * sizeof(ip_address), (__be32 *)to, 2 * sizeof(ip_address), 0);
+	__u64 gain = 0;
+
+#pragma unroll
+	for (int i = 0; i < 2 * sizeof(ip_address) / 4; i++) {
+		gain += difference(WORD(from, i), WORD(to, i));
+		asm volatile("" : "+r"(gain)); // Else every word goes on the stack first.
+	}
+	return fold(gain);
 }
 
 OUTLINE long store_addresses(struct __sk_buff *skb, struct packet *p, __u32 start, struct tuple *to, __u32 gain)
@@ -67,13 +74,19 @@ INLINE long rewrite_packet(struct __sk_buff *skb, struct packet *p)
 	struct headers *ip = &p->ip;
 	struct tuple *to = &p->translated;
 	__u32 gain = address_difference(&ip->tuple, to);
+	struct iphdr *header;
 
-	if (store_addresses(skb, p, ETH_HLEN, to, gain))
+	if (!p->ipv6 && frame_at(skb, ETH_HLEN, sizeof(*header), header)) {
+		header->check = amend(header->check, gain);
+		header->saddr = WORD(to->source, 3);
+		header->daddr = WORD(to->destination, 3);
+	} else if (store_addresses(skb, p, ETH_HLEN, to, gain)) {
 		return -1;
+	}
 	if (ip->later_fragment)
 		return 0;
 	__u32 offset = checksum_offset(p, ip->protocol);
-	if (offset && ip->protocol != IPPROTO_ICMP &&
+	if (offset && ip->protocol != IPPROTO_ICMP && !p->is.unsummed &&
 	    bpf_l4_csum_replace(skb, ip->transport + offset, 0, gain, BPF_F_PSEUDO_HDR | zero_rule(p)))
 		return -1;
 	if (PORTS(&ip->tuple) == PORTS(to))
@@ -152,7 +165,13 @@ INLINE long translate(struct __sk_buff *skb, struct packet *p, bool inbound)
 INLINE long lower_hop_limit(struct __sk_buff *skb, struct packet *p)
 {
 	__u8 before = p->ip.hop_limit, after = before - 1;
+	struct iphdr *header;
 
+	if (!p->ipv6 && frame_at(skb, ETH_HLEN, sizeof(*header), header)) {
+		header->ttl = after;
+		header->check = amend(header->check, difference(before, after));
+		return 0;
+	}
 	p->tmp.bytes[0] = after;
 	// The kernel's running sum takes a lone byte for an even one, so IPv6's is stored with its neighbour.
 	if (p->ipv6) {

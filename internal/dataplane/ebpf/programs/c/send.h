@@ -11,7 +11,7 @@
 #define LONGEST_INTRODUCTION 1200 // A longer packet might not fit, and is not worth an ICMP error.
 
 // aim_at_node aims at p->node, which was found in nodes. A neighbour can do without the tunnel.
-OUTLINE bool aim_at_node(struct __sk_buff *skb, struct packet *p, struct node *node)
+INLINE bool aim_at_node(struct __sk_buff *skb, struct packet *p, struct node *node)
 {
 	copy_address(p->own_address, node->source);
 	if (!node->link)
@@ -23,7 +23,7 @@ OUTLINE bool aim_at_node(struct __sk_buff *skb, struct packet *p, struct node *n
 // steer aims at the node of the flow's pod.
 INLINE int steer(struct __sk_buff *skb, struct packet *p)
 {
-	if (p->is.steered)
+	if (is_steered(p))
 		return drop(p, DROP_NO_ENDPOINT);
 	copy_address(p->node, p->flow.twin.remote);
 	struct node *node = bpf_map_lookup_elem(&nodes, p->node);

@@ -126,7 +126,7 @@ INLINE int unwrap(struct __sk_buff *skb, struct packet *p)
 	copy_address(p->pod_key.pod, header->pod);
 	if (p->is.wrapping == WRAP_NONE || p->is.wrapping > WRAP_INTRODUCE || ip->transport != ETH_HLEN + ip_header_size(p) ||
 	    bpf_skb_adjust_room(skb, -tunnel_overhead(p, p->is.wrapping), BPF_ADJ_ROOM_MAC, BPF_F_ADJ_ROOM_FIXED_GSO) ||
-	    !parse(skb, p))
+	    !parse_again(skb, p))
 		return drop(p, DROP_MALFORMED);
 	p->is.wrapped = true;
 	return GO_ON;
