@@ -12,7 +12,7 @@ import (
 
 type metrics struct {
 	leader                 prometheus.Gauge
-	services               *prometheus.GaugeVec
+	services, degraded     *prometheus.GaugeVec
 	poolAssigned, poolFree *prometheus.GaugeVec
 	configFaults           prometheus.Gauge
 	syncSeconds            prometheus.Histogram
@@ -27,6 +27,9 @@ func newMetrics(registry prometheus.Registerer) (*metrics, error) {
 		services: prometheus.NewGaugeVec(prometheus.GaugeOpts{
 			Name: "lb_controller_services", Help: "Services, by verdict and by the reason of their Ready condition.",
 		}, []string{"verdict", "reason"}),
+		degraded: prometheus.NewGaugeVec(prometheus.GaugeOpts{
+			Name: "lb_controller_service_degraded", Help: "1 while a Service is Degraded, with the condition's reason. Absent otherwise.",
+		}, []string{"namespace", "service", "reason"}),
 		poolAssigned: prometheus.NewGaugeVec(prometheus.GaugeOpts{
 			Name: "lb_controller_pool_addresses_assigned", Help: "Addresses of a pool that Services hold.",
 		}, []string{"pool", "family"}),
@@ -53,7 +56,7 @@ func newMetrics(registry prometheus.Registerer) (*metrics, error) {
 	}
 	var err error
 	for _, collector := range []prometheus.Collector{
-		m.leader, m.services, m.poolAssigned, m.poolFree, m.configFaults, m.syncSeconds, m.writes, m.errors,
+		m.leader, m.services, m.degraded, m.poolAssigned, m.poolFree, m.configFaults, m.syncSeconds, m.writes, m.errors,
 	} {
 		err = errors.Join(err, registry.Register(collector))
 	}
@@ -65,6 +68,7 @@ func (m *metrics) reset() {
 	m.leader.Set(0)
 	m.configFaults.Set(0)
 	m.services.Reset()
+	m.degraded.Reset()
 	m.poolAssigned.Reset()
 	m.poolFree.Reset()
 }
@@ -77,6 +81,13 @@ func (m *metrics) record(out agenda.Output, took time.Duration) {
 	}
 	for tally, change := range out.Recount {
 		m.services.WithLabelValues(tally.Verdict, tally.Reason).Add(float64(change))
+	}
+	for d, holds := range out.Degraded {
+		if holds {
+			m.degraded.WithLabelValues(d.Service.Namespace, d.Service.Name, d.Reason).Set(1)
+		} else {
+			m.degraded.DeleteLabelValues(d.Service.Namespace, d.Service.Name, d.Reason)
+		}
 	}
 	if out.Pools == nil {
 		return

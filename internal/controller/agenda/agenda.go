@@ -33,7 +33,7 @@ type alarm struct {
 
 // New returns the agenda of a term that is about to start.
 func New() *Agenda {
-	return &Agenda{Starting: true, Output: Output{Recount: map[Tally]int{}}, replans: map[Key]bool{}, reviews: map[Key]bool{}}
+	return &Agenda{Starting: true, Output: newOutput(), replans: map[Key]bool{}, reviews: map[Key]bool{}}
 }
 
 // Advance sets the time, and makes due what has waited for it.
@@ -114,7 +114,7 @@ func (a *Agenda) Flush() Output {
 	if len(a.alarms) > 0 {
 		out.WakeAt = a.alarms[0].at
 	}
-	a.Output, a.Starting = Output{Recount: map[Tally]int{}}, false
+	a.Output, a.Starting = newOutput(), false
 	return out
 }
 

@@ -24,10 +24,14 @@ type Output struct {
 	Failed []string
 	// Recount says by how many each count of Services has changed.
 	Recount map[Tally]int
+	// Degraded says which of these are now true, and which no longer.
+	Degraded map[Degraded]bool
 	// Pools is nil unless it and InvalidObjects were worked out anew.
 	Pools          map[string]allocator.Usage
 	InvalidObjects int
 }
+
+func newOutput() Output { return Output{Recount: map[Tally]int{}, Degraded: map[Degraded]bool{}} }
 
 // Verb is what a Write does.
 type Verb string
@@ -79,3 +83,9 @@ type Event struct {
 
 // Tally is the labels under which a Service is counted.
 type Tally struct{ Verdict, Reason string }
+
+// Degraded says that a Service has that condition, with this reason.
+type Degraded struct {
+	Service Key
+	Reason  string
+}

@@ -18,18 +18,25 @@ import (
 const reasonSessionDown = "SessionDown"
 
 var (
-	announced   = service.Pass(v1beta1.ConditionAnnounced, "Its addresses are announced.")
-	unannounced = service.Fail(service.ReasonPending, "Waiting for a node to announce it.")
+	announced     = service.Pass(v1beta1.ConditionAnnounced, "Its addresses are announced.")
+	unannounced   = service.Fail(service.ReasonPending, "Waiting for a node to announce it.")
+	notApplicable = service.Pass(service.ReasonNotApplicable, "Its addresses need no announcing.")
+	noPod         = service.Fail(string(election.NoEndpoints), "No pod is ready, so nothing answers. Check the Service's selector, and that its pods are ready.")
 )
 
 // checkAnnounced passes on a node's report alone. The election is run here only to say why there is none.
 func (s subject) checkAnnounced(a *agenda.Agenda, holders func(netip.Addr) []agenda.Key) service.Check {
-	if !s.Announced() {
-		return service.Pass(service.ReasonNotApplicable, "Its addresses need no announcing.")
+	passed, waiting := announced, false
+	var checks []service.Check
+	if s.Announced() {
+		for _, address := range s.Addresses {
+			checks = append(checks, s.checkAddress(address))
+		}
+	} else if passed = notApplicable; s.lacksPods() {
+		checks = append(checks, noPod)
 	}
-	waiting := false
-	for _, address := range s.Addresses {
-		switch check := s.checkAddress(address); {
+	for _, check := range checks {
+		switch {
 		case check == unannounced:
 			waiting = true
 		case check.Reason == string(election.NoEndpoints) && len(s.slices) == 0 && a.Before(s.service.Key, s.service.SlicesDueBy):
@@ -48,13 +55,19 @@ func (s subject) checkAnnounced(a *agenda.Agenda, holders func(netip.Addr) []age
 			return service.Fail(service.ReasonPending, "Waiting for the pods' nodes to apply the plan.")
 		}
 	}
-	return announced
+	return passed
+}
+
+// lacksPods is false where others may bring the backends: a Gateway's Service has no selector and no endpoints.
+func (s subject) lacksPods() bool {
+	return !s.slices.Serving(nil) && !s.Egress && (!s.Proxied() || len(s.service.Object.Spec.Selector) > 0)
 }
 
 // awaitsWithdrawal reports whether a node still vouches for what has lost its pods or its advertisement.
 // Were the Service told now, that stale report would make it Ready the moment they are back, ahead of the node.
 func (s subject) awaitsWithdrawal(reason string) bool {
-	if reason != string(election.NoEndpoints) && reason != string(election.NoAdvertisement) {
+	// A node pool's nodes keep their role without pods.
+	if s.NodePool != nil || reason != string(election.NoEndpoints) && reason != string(election.NoAdvertisement) {
 		return false
 	}
 	return !s.slices.Serving(nil) && len(s.forwarders()) > 0 || slices.ContainsFunc(s.Addresses, func(address balancer.Address) bool {

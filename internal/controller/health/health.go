@@ -37,12 +37,18 @@ type Health struct {
 	identities identities
 	// pendingSince is when each Service that is Ready began to wait for its nodes.
 	pendingSince map[agenda.Key]time.Time
-	counted      map[agenda.Key]agenda.Tally
+	counted      map[agenda.Key]counted
+}
+
+// counted is how a Service shows in the metrics.
+type counted struct {
+	tally    agenda.Tally
+	degraded agenda.Degraded
 }
 
 // New returns a Health. onCloud is nil on bare metal.
 func New(a *agenda.Agenda, cluster *source.Cluster, judge *configuration.Judge, ledger *frontend.Ledger, onCloud *cloud.Cloud, p *planner.Planner) *Health {
-	return &Health{a, cluster, judge, ledger, onCloud, p, newIdentities(a), map[agenda.Key]time.Time{}, map[agenda.Key]agenda.Tally{}}
+	return &Health{a, cluster, judge, ledger, onCloud, p, newIdentities(a), map[agenda.Key]time.Time{}, map[agenda.Key]counted{}}
 }
 
 func (h *Health) subject(s *source.Service) subject {
@@ -51,6 +57,11 @@ func (h *Health) subject(s *source.Service) subject {
 
 // Confirm folds the nodes' reports into the status of a LoadBalancer that exists.
 func (h *Health) Confirm(s *source.Service) v1beta1.LoadBalancerStatus { return h.subject(s).confirm() }
+
+// AwaitsNodes reports whether nodes are yet to add to a status that Confirm gave.
+func (h *Health) AwaitsNodes(s *source.Service, status v1beta1.LoadBalancerStatus) bool {
+	return len(h.cluster.Nodes.Running) > 0 && !h.subject(s).isComplete(status)
+}
 
 // Check works out a Service's conditions. From Allocated on they describe the stored
 // plan, which is the last good one while an edit is refused.
@@ -73,8 +84,12 @@ func (h *Health) Check(e *planner.Entry) service.Checks {
 	}
 	checks.Allocated, checks.Announced = cmp.Or(e.Allocated, allocated), s.checkAddresses(h.agenda, h.ledger.Holders)
 	checks.Warnings = slices.DeleteFunc(append(checks.Warnings,
-		s.failedCandidates(), s.podsWithoutSlice(), h.identities.taken(s), targets, s.noEndpoints(), s.gossipBlocked(), s.otherFaults(),
+		s.failedCandidates(), s.podsWithoutSlice(), h.identities.taken(s), targets, s.gossipBlocked(), s.otherFaults(),
 	), func(warning service.Problem) bool { return warning.Message == "" })
+	if outage := s.outage(); outage.Reason != "" {
+		checks.Warnings = slices.Insert(checks.Warnings, 0, outage) // The first gives Degraded its reason.
+	}
+	checks.Programmed, checks.Announced = s.explain(checks.Programmed), s.explain(checks.Announced)
 	return checks
 }
 
@@ -147,14 +162,20 @@ func (h *Health) count(key agenda.Key, checks service.Checks) {
 		tally.Verdict = checks.Accepted.Reason
 	}
 	h.uncount(key)
-	h.counted[key] = tally
-	h.agenda.Recount[tally]++
+	c := counted{tally, agenda.Degraded{Service: key, Reason: service.Degraded(checks.Warnings).Reason}}
+	h.counted[key] = c
+	if h.agenda.Recount[tally]++; c.degraded.Reason != "" {
+		h.agenda.Degraded[c.degraded] = true
+	}
 }
 
 func (h *Health) uncount(key agenda.Key) {
-	if tally, counted := h.counted[key]; counted {
-		h.agenda.Recount[tally]--
-		delete(h.counted, key)
+	c, known := h.counted[key]
+	if delete(h.counted, key); known {
+		h.agenda.Recount[c.tally]--
+	}
+	if c.degraded.Reason != "" {
+		h.agenda.Degraded[c.degraded] = false
 	}
 }
 

@@ -56,6 +56,12 @@ func (s subject) confirm() v1beta1.LoadBalancerStatus {
 	return status
 }
 
+// isComplete reports whether a status has the reports of all the nodes that the plan needs.
+func (s subject) isComplete(status v1beta1.LoadBalancerStatus) bool {
+	forwarders := nodesWith(status.Nodes, func(role v1beta1.Role) bool { return role.Forwards })
+	return status.ProgrammedGeneration == s.Generation && (!s.Announced() || status.Node != "") && s.allAmong(s.neededNodes(), forwarders)
+}
+
 // announcer names the node that announces. For a ranged Service that is the pin,
 // so it stays put unless another node has really taken over.
 func (s subject) announcer(roles []v1beta1.NodeRole) string {
@@ -74,8 +80,7 @@ func (s subject) announcer(roles []v1beta1.NodeRole) string {
 }
 
 func (s subject) checkProgrammed() service.Check {
-	confirmed, failures := s.Status.ProgrammedGeneration == s.Generation, s.failures()
-	conflicts := slices.DeleteFunc(s.faults(!confirmed), func(f source.Fault) bool { return f.Reason != reasonPortConflict })
+	failures, conflicts := s.failures(), s.ownFaults(reasonPortConflict)
 	switch {
 	case len(s.nodes.Running) == 0:
 		return service.Fail(string(election.NoEligibleNode), fmt.Sprintf(
@@ -89,7 +94,7 @@ func (s subject) checkProgrammed() service.Check {
 	case s.NodePool != nil && len(s.neededNodes()) == 0:
 		return service.Fail(string(election.NoEligibleNode), fmt.Sprintf(
 			"Pool %s selects no node that has a running speaker and an address of its type in the Service's families. Widen its nodeSelectors, or change its type.", s.NodePool.Name))
-	case !confirmed:
+	case s.Status.ProgrammedGeneration != s.Generation:
 		return service.Fail(service.ReasonPending, "Waiting for the nodes to apply the plan.")
 	}
 	return programmed

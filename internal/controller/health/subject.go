@@ -86,13 +86,6 @@ func (s subject) elect(nodes []election.Node, sharers ...election.Service) (laye
 	return electorate.Layer2(sharers...), electorate.BGP(sharers...)
 }
 
-// faults are the plan's own, and those of whole nodes that have a role in it or, with anyNode, that might get one.
-func (s subject) faults(anyNode bool) []source.Fault {
-	return slices.Concat(s.nodes.Faults[s.Name], slices.DeleteFunc(slices.Clone(s.nodes.Faults[""]), func(f source.Fault) bool {
-		return !anyNode && !slices.ContainsFunc(s.Status.Nodes, func(role v1beta1.NodeRole) bool { return role.Node == f.Node })
-	}))
-}
-
 // refusals are the faults of the nodes whose kernels do not take the plan.
 func (s subject) refusals() []source.Fault { return s.failuresOf(s.Name, everyNode) }
 

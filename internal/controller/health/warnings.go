@@ -8,7 +8,6 @@ import (
 	"github.com/lb-controller/lb-controller/api/v1beta1"
 	"github.com/lb-controller/lb-controller/internal/cluster"
 	"github.com/lb-controller/lb-controller/internal/controller/source"
-	"github.com/lb-controller/lb-controller/internal/election"
 	"github.com/lb-controller/lb-controller/internal/printable"
 	"github.com/lb-controller/lb-controller/internal/service"
 	"github.com/lb-controller/lb-controller/pkg/ports"
@@ -57,23 +56,8 @@ func (s subject) podsWithoutSlice() service.Problem {
 		count, count-1, names, v1beta1.AnnotationPortsPerPod)
 }
 
-func (s subject) noEndpoints() service.Problem {
-	return warning(!s.Announced() && !s.slices.Serving(nil), string(election.NoEndpoints),
-		"No pod is ready, so nothing answers. Check the Service's selector, and that its pods are ready.")
-}
-
 func (s subject) gossipBlocked() service.Problem {
 	return warning(s.Announced() && len(s.nodes.Deaf) > 0, reasonGossipBlocked,
 		"The speakers on %s are running but cannot hear each other, so more than one node may announce the address. Open the gossip port (7956 by default, UDP and TCP) between the nodes.",
 		printable.Abridge(s.nodes.Deaf, 4, ", on "))
-}
-
-func (s subject) otherFaults() service.Problem {
-	others := slices.DeleteFunc(s.faults(false), func(f source.Fault) bool {
-		return f.Reason == cluster.ReasonNodeFailed || f.Reason == reasonPortConflict || f.Reason == reasonGossipBlocked
-	})
-	if len(others) == 0 {
-		return service.Problem{}
-	}
-	return service.Problem{Reason: others[0].Reason, Message: describeFaults(others)}
 }

@@ -34,6 +34,8 @@ type Nodes struct {
 	Reports map[string]*v1beta1.SpeakerStatus
 	// Progress indexes the reports' entries by Service, then by node.
 	Progress map[agenda.Key]map[string]*v1beta1.Progress
+	// Faults are those of live nodes, by LoadBalancer. The empty name has those of whole nodes.
+	Faults map[string][]Fault
 	// View is a new pointer after each change that may concern any Service.
 	*View
 
@@ -56,8 +58,6 @@ type View struct {
 	// All has every node, sorted by name. Running names the live ones, and Failing has those of them that cannot serve.
 	All, Failing []election.Node
 	Running      []string
-	// Faults are those of live nodes, by LoadBalancer. The empty name has those of whole nodes.
-	Faults map[string][]Fault
 	// Deaf lists the pairs of nodes between which gossip is blocked.
 	Deaf   []string
 	Owners election.Owners
@@ -115,14 +115,30 @@ func (n *Nodes) apply(changes Changes) bool {
 			n.extendLease(node, l.ResourceVersion, time.Duration(ptr.Deref(l.Spec.LeaseDurationSeconds, 0))*time.Second)
 		}
 	}
+	faultsChanged := false
 	for key, speaker := range changes.Speakers {
+		before := ptr.Deref(n.Reports[key.Name], v1beta1.SpeakerStatus{}).Faults
 		changed = n.observeReport(key.Name, speaker) || changed
+		if speaker != nil && !slices.Equal(before, speaker.Status.Faults) {
+			faultsChanged = true
+			for _, fault := range slices.Concat(before, speaker.Status.Faults) {
+				n.agenda.Review(balancer.ServiceOf(fault.LoadBalancer))
+			}
+		}
 	}
 	if n.agenda.Fired(&n.expiry) {
 		n.expireLeases()
 	}
 	if changed {
 		n.View = n.view()
+	}
+	if changed || faultsChanged {
+		n.Faults = map[string][]Fault{}
+		for _, node := range n.Running {
+			for _, fault := range n.Reports[node].Faults {
+				n.Faults[fault.LoadBalancer] = append(n.Faults[fault.LoadBalancer], Fault{node, fault})
+			}
+		}
 	}
 	return changed
 }
@@ -170,12 +186,23 @@ func (n *Nodes) observeReport(node string, speaker *v1beta1.Speaker) bool {
 		n.Progress[key][node] = &after.Progress[i]
 		n.agenda.Review(key)
 	}
-	before.Progress, before.Layer2Addresses, after.Progress, after.Layer2Addresses = nil, 0, nil, 0
-	return (old == nil) != (speaker == nil) || !reflect.DeepEqual(before, after)
+	return (old == nil) != (speaker == nil) || !reflect.DeepEqual(ofWholeNode(before), ofWholeNode(after))
+}
+
+// ofWholeNode leaves out of a report what is about single Services, or only for other speakers.
+func ofWholeNode(report v1beta1.SpeakerStatus) v1beta1.SpeakerStatus {
+	faults := report.Faults
+	report.Progress, report.Layer2Addresses, report.Answers, report.Faults = nil, 0, v1beta1.AnswerReport{}, nil
+	for _, fault := range faults {
+		if fault.LoadBalancer == "" {
+			report.Faults = append(report.Faults, fault)
+		}
+	}
+	return report
 }
 
 func (n *Nodes) view() *View {
-	view := &View{Faults: map[string][]Fault{}, Owners: election.OwnersOf(n.ByName)}
+	view := &View{Owners: election.OwnersOf(n.ByName)}
 	onlyControlPlanes := cluster.OnlyControlPlanes(n.ByName, n.Reports)
 	for _, name := range slices.Sorted(maps.Keys(n.ByName)) {
 		node, report := n.ByName[name], n.Reports[name]
@@ -187,9 +214,6 @@ func (n *Nodes) view() *View {
 				view.Failing = append(view.Failing, voter)
 			}
 			view.Running = append(view.Running, name)
-			for _, fault := range report.Faults {
-				view.Faults[fault.LoadBalancer] = append(view.Faults[fault.LoadBalancer], Fault{name, fault})
-			}
 		}
 		view.All = append(view.All, voter)
 		if !node.Leaving && (!node.Excluded() || onlyControlPlanes && report != nil) {

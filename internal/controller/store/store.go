@@ -27,6 +27,8 @@ const (
 	reasonStatusContested = "StatusContested"
 
 	maxWrites = 16
+	// quietStart is how long a new Service's first status waits to be its final one.
+	quietStart = 250 * time.Millisecond
 	// overwritesTolerated is how often someone may change our status before we say so, and contestMemory how long that counts.
 	overwritesTolerated = 2
 	contestMemory       = 10 * time.Minute
@@ -42,8 +44,7 @@ type Store struct {
 	planner *planner.Planner
 	health  *health.Health
 	records map[agenda.Key]*record
-	// plans and reports queue the Services that may need a write. Plans go first: packets wait for them.
-	plans, reports []*record
+	queues  [ranks][]*record
 }
 
 // New returns a Store. onCloud is nil on bare metal.
@@ -56,17 +57,12 @@ func (s *Store) Next() bool {
 	for _, key := range s.agenda.TakeReviews() {
 		s.enqueue(key)
 	}
-	var r *record
-	switch {
-	case s.inFlight == maxWrites || len(s.plans)+len(s.reports) == 0:
+	rank := slices.IndexFunc(s.queues[:], func(queue []*record) bool { return len(queue) > 0 })
+	if rank < 0 || s.inFlight == maxWrites {
 		return false
-	case len(s.plans) > 0:
-		r, s.plans[0], s.plans = s.plans[0], nil, s.plans[1:]
-		r.inPlans = false
-	default:
-		r, s.reports[0], s.reports = s.reports[0], nil, s.reports[1:]
-		r.inReports = false
 	}
+	r := s.queues[rank][0]
+	s.queues[rank][0], s.queues[rank], r.queued[rank] = nil, s.queues[rank][1:], false
 	if !r.writing && s.records[r.Key] == r {
 		s.start(r, s.nextWrite(r))
 	}
@@ -81,11 +77,14 @@ func (s *Store) enqueue(key agenda.Key) {
 	if s.records[key] == nil {
 		s.records[key] = &record{Entry: e}
 	}
-	switch r, urgent := s.records[key], e.Retiring || e.Plan != nil && !e.IsStored(); {
-	case urgent && !r.inPlans:
-		r.inPlans, s.plans = true, append(s.plans, r)
-	case !urgent && !r.inReports:
-		r.inReports, s.reports = true, append(s.reports, r)
+	r, rank := s.records[key], peopleWait
+	if e.Retiring || e.Plan != nil && (!e.IsStored() || e.Plan.Proxied() && e.Plan.Announced() && e.Object != nil && len(e.Object.Status.LoadBalancer.Ingress) == 0) {
+		rank = packetsWait
+	} else if len(s.cluster.Nodes.Progress[key]) > 0 {
+		rank = speakersWait
+	}
+	if !r.queued[rank] {
+		r.queued[rank], s.queues[rank] = true, append(s.queues[rank], r)
 	}
 }
 
@@ -113,10 +112,25 @@ func (s *Store) nextWrite(r *record) *write {
 	if s.ledger.Settle(r.Key); r.Plan.OnCloud() {
 		s.cloud.Ensure(r.Service)
 	}
-	if status := s.health.Confirm(r.Service); !equality.Semantic.DeepEqual(status, r.Stored.Status) {
+	switch status := s.health.Confirm(r.Service); {
+	case s.startsQuietly(r, status):
+		return nil
+	case !equality.Semantic.DeepEqual(status, r.Stored.Status):
 		return s.storeStatus(r, status)
 	}
 	return s.report(r)
+}
+
+// startsQuietly gives the nodes a moment to report on a new Service, so that each of its two statuses is written once.
+// The cluster's proxy cannot begin before the status has the address, and a cloud takes far longer.
+func (s *Store) startsQuietly(r *record, status v1beta1.LoadBalancerStatus) bool {
+	if r.Plan.Proxied() || r.Plan.OnCloud() || r.Condition(v1beta1.ConditionAccepted).Reason != "" || !s.health.AwaitsNodes(r.Service, status) {
+		return false
+	}
+	if r.quietUntil.IsZero() {
+		r.quietUntil = s.agenda.Now.Add(quietStart)
+	}
+	return s.agenda.Before(r.Key, r.quietUntil)
 }
 
 // report brings a Service up to date.
@@ -164,7 +178,10 @@ func (s *Store) tell(written *corev1.Service, before corev1.ServiceStatus) {
 			s.agenda.Events = append(s.agenda.Events, agenda.Event{Service: written, Type: eventType, Reason: now.Reason, Message: now.Message})
 		}
 	}
-	news(v1beta1.ConditionAllocated, corev1.EventTypeNormal, func(c service.Check) bool { return c.Reason == v1beta1.ConditionAllocated })
+	// A new Service that simply works is no news.
+	ready := service.Current(written.Status.Conditions, v1beta1.ConditionReady)
+	routine := service.Current(before.Conditions, v1beta1.ConditionAllocated).Reason == "" && (ready.OK || ready.Reason == service.ReasonPending)
+	news(v1beta1.ConditionAllocated, corev1.EventTypeNormal, func(c service.Check) bool { return c.Reason == v1beta1.ConditionAllocated && !routine })
 	news(v1beta1.ConditionReady, corev1.EventTypeWarning, func(c service.Check) bool { return !c.OK && c.Reason != service.ReasonPending })
 	news(v1beta1.ConditionDegraded, corev1.EventTypeWarning, func(c service.Check) bool { return c.OK })
 }
@@ -196,7 +213,7 @@ func (s *Store) retire(r *record) *write {
 	}
 	s.planner.Release(r.Entry)
 	s.health.Forget(r.Key)
-	r.written, r.contest = nil, agenda.Retry{}
+	r.written, r.contest, r.quietUntil = nil, agenda.Retry{}, time.Time{}
 	// The entry of one that is left to the cloud stays, as a sign that there is such a controller.
 	if w := s.unmark(r); w != nil || r.Retiring && r.LeftToCloud {
 		return w

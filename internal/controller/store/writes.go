@@ -34,10 +34,23 @@ const (
 
 var errOldCRDs = errors.New("the API server dropped fields of the LoadBalancer; apply this release's CRDs")
 
+// The ranks of the Services that may need a write, the most pressing first.
+const (
+	// Packets wait for a plan, and for the address from which the cluster's proxy makes its rules.
+	packetsWait = iota
+	// A speaker has room for only so many reports until they are copied.
+	speakersWait
+	peopleWait
+	ranks
+)
+
 // record is how the writing of one Service's objects stands.
 type record struct {
 	*planner.Entry
-	inPlans, inReports, writing bool
+	queued  [ranks]bool
+	writing bool
+	// quietUntil is how long a new Service's first status waits for the nodes.
+	quietUntil time.Time
 	// mayExist is true from an attempt to create the LoadBalancer until it is deleted: a request that failed may still have taken effect.
 	mayExist bool
 	// A plan that cannot be stored must not hold up the status that says so.
