@@ -2,6 +2,7 @@ package lab
 
 import (
 	"context"
+	"fmt"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
@@ -12,6 +13,10 @@ func (c Client) AnswerProbes() {
 	host := &Pod{Name: "partner", Client: c}
 	c.lab.t.Cleanup(host.Crash)
 	c.lab.must(host.answerEverywhere())
+	// A pod's redirect would pick any of a client's many addresses.
+	c.RunInput(c.lab.t, fmt.Sprintf(`
+		insert rule inet responder prerouting meta l4proto tcp dnat ip to %s:%d
+		insert rule inet responder prerouting meta l4proto tcp dnat ip6 to [%s]:%[2]d`, c.V4, catchAllPort, c.V6), "nft", "-f", "-")
 }
 
 // StartUnreportedPod starts a pod whose kubelet has yet to write its status: it can send, and nothing
