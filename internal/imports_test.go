@@ -39,7 +39,7 @@ var strangers = [][2]string{
 }
 
 // cores, and all of ours that they import, are pure.
-var cores = []string{"internal/controller/core", "internal/speaker/decide"}
+var cores = []string{"internal/controller/core", "internal/speaker/decide", "internal/traffic"}
 
 var (
 	impureImport = regexp.MustCompile(`^(os|syscall|net/http|math/rand|crypto/rand|k8s.io/client-go|golang.org/x/(sys|sync|net))($|/)|netlink|nftables|cilium/ebpf|gobgp|prometheus|mdlayher|util/(wait|rand|uuid)$`)

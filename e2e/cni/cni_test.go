@@ -87,8 +87,8 @@ spec:
 `
 
 var modes = []struct{ name, annotations string }{
-	{"nat", "lb-controller.dev/ports: 16384-32767/udp"}, // The README's Service.
-	{"direct", "lb-controller.dev/ports: 16384-32767/udp, lb-controller.dev/forwarding: direct"},
+	{"nat", "lb-controller.dev/ports: 16384-32767/udp, lb-controller.dev/forwarding: nat"},
+	{"direct", "lb-controller.dev/ports: 16384-32767/udp"}, // The README's Service.
 	{"proxy", "lb-controller.dev/forwarding: proxy"},
 }
 

@@ -35,6 +35,7 @@ var (
 		{"clients", "{ports: PORTS, from: [" + fromClients + "]}]", true},
 		{"clients+cluster", "{ports: PORTS, from: [" + fromClients + ", " + fromCluster + "]}]", true},
 		{"ports+no-egress", "{ports: PORTS}], policyTypes: [Ingress, Egress]", true},
+		{"clients+no-egress", "{ports: PORTS, from: [" + fromClients + "]}], policyTypes: [Ingress, Egress]", true},
 		otherClients,
 	}
 )

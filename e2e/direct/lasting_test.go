@@ -68,6 +68,11 @@ func TestConnectionsLastAsLongAsTheirPods(t *testing.T) {
 	pods[0].SetReady(false)
 	pods[1].Terminate()
 	waitAvoided(l, web, 443, pods[0], pods[1])
+	// A pod that fails its probe keeps its connections, but gets no new ones. One that terminates still serves its clients.
+	ranged = slices.DeleteFunc(ranged, func(c call) bool { return c.first.Pod == pods[0].Name })
+	if a := l.Outside.Answers(lab.UDP, sip[0], 30000); a.Pod == pods[0].Name || ranged.pods()[pods[1].Name] == 0 {
+		t.Errorf("a new flow of the unready pod's client gave %+v, and the other calls have %v", a, ranged.pods())
+	}
 	check("one pod's failed probe and another's termination")
 
 	first.Plug()
