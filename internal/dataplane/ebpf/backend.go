@@ -3,7 +3,7 @@
 //
 // A change goes through reconcile.go, which has kernel.go load the programs once something needs them, into
 // the maps of config.go: services.go, addresses.go, ways.go and network.go each write some. In background.go,
-// sweep.go expires flows and finds those that the hash has lost, and peers.go tells the other speakers of them.
+// sweep.go expires flows and finds those that the hash has lost, and exchange.go tells the other speakers of them.
 package ebpf
 
 import (

@@ -3,13 +3,11 @@ package ebpf
 import (
 	"cmp"
 	"context"
-	"encoding/binary"
 	"errors"
 	"reflect"
 	"slices"
 	"time"
 
-	"github.com/cilium/ebpf/ringbuf"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/lb-controller/lb-controller/internal/dataplane/ebpf/owners"
@@ -37,7 +35,7 @@ func (b *Backend) Run(ctx context.Context) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return b.inner.Run(ctx) })
 	group.Go(func() error {
-		(&background{Backend: b}).run(ctx)
+		(&background{Backend: b, warned: map[string]time.Time{}}).run(ctx)
 		return nil
 	})
 	return group.Wait()
@@ -57,6 +55,9 @@ type background struct {
 	strays  chan programs.Stray
 	news    uplinks.News
 	crowded bool
+	// strayClaims counts those since the last sweep.
+	strayClaims int
+	warned      map[string]time.Time
 
 	surveys, sweeps, checks, rows chore
 }
@@ -131,8 +132,10 @@ func (g *background) turn() time.Time {
 	return slices.MinFunc(next, time.Time.Compare)
 }
 
+// warn gives each message once a minute at most.
 func (g *background) warn(message string, err error) {
-	if err != nil && !errors.Is(err, errUnloaded) {
+	if err != nil && !errors.Is(err, errUnloaded) && time.Since(g.warned[message]) > time.Minute {
+		g.warned[message] = time.Now()
 		g.log.Warn(message, "error", err)
 	}
 }
@@ -173,98 +176,6 @@ func (g *background) follow() bool {
 		g.checks.hurry()
 	}
 	return true
-}
-
-// adopt starts afresh with other programs, or none.
-func (g *background) adopt(k *kernel) {
-	g.k, g.changed, g.strays = k, map[owners.Key]bool{}, nil
-	g.peers = peers{socket: g.socket, byName: map[string]*peer{}}
-	g.ledger = owners.NewLedger(maxNotices, func(key owners.Key) { g.changed[key] = true })
-	if k == nil {
-		return
-	}
-	// A hello before the first sweep would take back the previous speaker's claims.
-	g.sweeps, g.checks = chore{}, chore{}
-	g.warn("cannot read other nodes' flows", g.restoreNotices(k, g.ledger))
-	clear(g.changed)
-	g.strays = make(chan programs.Stray, 256)
-	go readStrays(k.strays, g.strays)
-}
-
-// readStrays ends when the ring is closed. What finds the channel full is left to the next sweep.
-func readStrays(ring *ringbuf.Reader, strays chan<- programs.Stray) {
-	for record := new(ringbuf.Record); ring.ReadInto(record) == nil; {
-		var stray programs.Stray
-		if _, err := binary.Decode(record.RawSample, binary.NativeEndian, &stray); err == nil {
-			select {
-			case strays <- stray:
-			default:
-			}
-		}
-	}
-}
-
-func (g *background) claimStray(stray programs.Stray) {
-	if g.ledger.Claims() < maxClaims && !isProbe(&stray.Key) {
-		g.peers.tell(g.ledger.Add(owners.Claim{Key: flowName(stray.Key), Pod: stray.Pod}), time.Now())
-	}
-	if soon := time.Now().Add(busySweepInterval); soon.Before(g.sweeps.due) {
-		g.sweeps.due = soon
-	}
-}
-
-func (g *background) hear(datagram []byte) {
-	now := time.Now()
-	e, ok := g.peers.open(datagram, now)
-	if !ok || g.k == nil && !g.unable {
-		return
-	}
-	sender := func(name string, _ *peer) bool { return name == e.From }
-	if g.unable {
-		if e.IsStarting() {
-			g.peers.send([]owners.Message{owners.Unable()}, sender)
-		}
-		return
-	}
-	if e.IsUnable() {
-		g.ledger.Forget(e.From)
-	}
-	g.peers.send(g.ledger.Receive(e.From, e.Message), sender)
-	if g.peers.byName[e.From].changed || e.IsStarting() {
-		g.surveys.hurry() // Its MAC address is known now.
-		g.checks.hurry()
-	}
-}
-
-// writeNotices needs the lock.
-func (g *background) writeNotices() (err error) {
-	if len(g.changed) == 0 {
-		return nil
-	}
-	for name := range g.changed {
-		err = cmp.Or(err, g.k.writeNotice(name, g.ledger))
-		if name[kindAt] == clientKind {
-			g.sweeps.hurry() // Flows that the same client has here need claims of their own now.
-		}
-	}
-	g.changed = map[owners.Key]bool{}
-	g.metrics.notices.Set(float64(g.ledger.Len()))
-	return errors.Join(err, g.k.newGeneration())
-}
-
-func (g *background) sweep() time.Duration {
-	s := &sweep{Backend: g.Backend, k: g.k, ledger: g.ledger, now: programs.Now(), crowded: g.crowded}
-	if err := s.run(); err != nil {
-		g.warn("cannot sweep the flows", err)
-		return idleSweepInterval
-	}
-	g.crowded = 2*s.flows > int(g.k.flowEntries)/10*9
-	g.metrics.flows.Set(float64(s.flows))
-	g.peers.tell(g.ledger.Claim(s.claims), time.Now())
-	if s.unsettled || len(s.claims) > 0 {
-		return busySweepInterval
-	}
-	return idleSweepInterval
 }
 
 // survey reads the network without the lock, and leaves a change for Apply.

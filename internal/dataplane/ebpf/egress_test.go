@@ -80,8 +80,11 @@ func TestAPodWithNoEgressPortsSendsNothing(t *testing.T) {
 	s.Addresses, s.EgressPorts = s.Addresses[:1], s.EgressPorts[:2]
 	r.Apply(s)
 	r.nft(r.Outside, "inet seen", "chain in { type filter hook input priority 0; th dport 7 counter; }")
-	r.Pods["a2"].From(1, 0).IsDropped(t, "udp", r.Outside.Addrs.At(1, 7))
-	r.Pods["a3"].From(0, 0).IsDropped(t, "udp", r.Outside.Addrs.At(0, 7))
+	// a2 has no address in IPv6, and a3 no ports. nftables would stop them too.
+	for f, pod := range []string{"a3", "a2"} {
+		r.skipNetfilter(pod)
+		r.Pods[pod].From(family(f), 0).IsDropped(t, "udp", r.Outside.Addrs.At(family(f), 7))
+	}
 	packets, _ := r.counted(r.Outside, "inet seen")
 	equal(t, "the packets that left", packets, 0)
 }

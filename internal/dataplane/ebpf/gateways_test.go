@@ -21,6 +21,7 @@ func (r rig) secondNetwork(bridged bool) *host {
 	lan := testenv.NewBridge(r.t, "lan2")
 	h := &host{Namespace: testenv.NewNamespace(r.t, "gateway"), Name: "gateway", Addrs: beyond}
 	lan.Plug(r.t, h.Namespace, "eth0", gateway[0].String()+"/24", gateway[1].String()+"/64", neighbour[0].String()+"/24", neighbour[1].String()+"/64")
+	h.Sysctl(r.t, "net.ipv4.conf.all.arp_announce=2")
 	h.IP(r.t, fmt.Sprintf("addr add %s dev lo", beyond[0]), fmt.Sprintf("addr add %s dev lo", beyond[1]))
 	for i, node := range r.Nodes[:2] {
 		link, own := "eth1", dataplanetest.Pair("203.0.113.10%d", "2001:db8:f::10%d", i+1)
@@ -33,7 +34,7 @@ func (r rig) secondNetwork(bridged bool) *host {
 		}
 		node.IP(r.t, fmt.Sprintf("addr add %s/24 dev %s", own[0], link), fmt.Sprintf("addr add %s/64 dev %s", own[1], link))
 		if i == 0 {
-			h.IP(r.t, fmt.Sprint("route add ", vip[0], " via ", own[0]), fmt.Sprint("route add ", vip[1], " via ", own[1]))
+			h.IP(r.t, fmt.Sprint("route add ", vip[0], " via ", own[0], " src ", beyond[0]), fmt.Sprint("route add ", vip[1], " via ", own[1], " src ", beyond[1]))
 		}
 		// The first neighbour solicitations can be lost while links settle.
 		testenv.Eventually(r.t, dataplanetest.Patience, func() error {

@@ -192,33 +192,37 @@ func TestNoticesGoWithTheirConnections(t *testing.T) {
 func TestAFloodEvictsNoConnection(t *testing.T) {
 	r := newRig(t)
 	r.Serve("a1 a2 a3", 1000)
-	s := direct("1000-1999/tcp+udp 10000-59999/udp", "a1 a2")
+	s := direct("1000-1999/tcp+udp 10000-39999/udp", "a1 a2")
 	s.Affinity = v1beta1.AffinityFlow
 	r.Apply(s)
 	c := r.call(calls{}, 1, 6, 1000)
 	c.last(t, "nothing")
-	s.Pods = "a1- a2- a3"
-	r.Apply()
-	r.awaitNotices()
-	s.Pods = "a1 a2 a3"
+	s.Pods = "a1 a2- a3"
 	r.Apply()
 	r.awaitNotices()
 	for _, node := range r.Nodes {
-		r.nft(node, "ip sink", "chain in { type filter hook prerouting priority -400; udp dport 10000-59999 counter drop; }")
+		r.nft(node, "ip sink", "chain in { type filter hook prerouting priority -400; udp sport 9 counter drop; }")
 	}
-	size := int(r.kernel(0).maps["recent_flows"].MaxEntries())
-	for sent := 0; sent < 2*size; {
-		conn, err := r.Outside.ListenPacket("udp4", ":0")
+	for n := range 2 {
+		conn, err := r.Outside.ListenPacket("udp4", dataplanetest.Outsider(100+n).At(0, 9).String())
 		must(t, err)
-		for port := uint16(10000); port < 60000; port, sent = port+1, sent+1 {
-			_, _ = conn.WriteTo(nil, net.UDPAddrFromAddrPort(vip.At(0, port))) // The counter says how many arrived.
+		defer conn.Close()
+		for port := uint16(10000); port < 40000; port++ {
+			_, _ = conn.WriteTo(nil, net.UDPAddrFromAddrPort(vip.At(0, port))) // The counters say how many arrived.
 		}
-		conn.Close()
 	}
-	if packets, _ := r.counted(r.Nodes[0], "ip sink"); packets < size/2 {
-		t.Fatalf("only %d flows arrived", packets)
+	// A flow takes two entries on its pod's node, and one on the entry node.
+	here, _ := r.counted(r.Nodes[0], "ip sink")
+	there, _ := r.counted(r.Nodes[2], "ip sink")
+	if size := int(r.kernel(0).maps["recent_flows"].MaxEntries()); 2*here+there < size*5/4 {
+		t.Fatalf("%d and %d flows do not flush %d entries", here, there, size)
 	}
 	c.last(t, "a flood")
+	s.Pods = "a1- a2- a3"
+	r.Apply()
+	if claims := len(r.sweepLater(0, 0).claims); claims > maxRecent+len(c) {
+		t.Errorf("the flood makes %d claims", claims)
+	}
 }
 
 func TestRestartsOnClsactAndWithoutBPFFS(t *testing.T) {

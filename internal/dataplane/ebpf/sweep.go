@@ -24,8 +24,13 @@ const (
 	orphanTimeout = 30 * time.Second
 )
 
-// maxClaims bounds what one node asks the others to remember. Established flows go first.
-const maxClaims = 131072
+const (
+	// maxClaims bounds what one node asks the others to remember.
+	maxClaims = 131072
+	// maxRecent bounds the flows, and the clients, that are looked at before they are established. So a flood
+	// neither crowds out the others' claims nor is passed on to every node.
+	maxRecent = 4096
+)
 
 // sweep is one pass over the flows and clients of this node's pods. It deletes those that have expired,
 // and claims those that another node would not send here.
@@ -41,7 +46,8 @@ type sweep struct {
 	clients map[programs.ClientKey]programs.Client
 	active  map[programs.ClientKey]uint64
 	claims  map[owners.Claim]bool
-	flows   int
+	// flows counts the established ones, and recent the others.
+	flows, recent int
 	// unsettled is true if new flows may need a claim, with no change of a table.
 	unsettled bool
 }
@@ -50,7 +56,7 @@ func (s *sweep) run() error {
 	s.sets, s.claims = map[*dataplane.Route]*podSet{}, map[owners.Claim]bool{}
 	s.clients, s.active = map[programs.ClientKey]programs.Client{}, map[programs.ClientKey]uint64{}
 	noteClient := func(key *programs.ClientKey, client *programs.Client) {
-		if s.k.localEndpoints[programs.Addr(client.Pod)] > 0 {
+		if len(s.clients) < maxRecent && s.isLocal(programs.Addr(client.Pod)) {
 			s.clients[*key] = *client
 		}
 	}
@@ -149,7 +155,8 @@ func (s *sweep) visitRecent(key *programs.FlowKey, flow *programs.Flow) {
 	} else if isConnection(key) && !s.crowded {
 		return // It is a handshake or over, or part of a flood.
 	}
-	if flow.Kind == programs.FlowLocal && s.age(flow.Seen) < timeout {
+	if flow.Kind == programs.FlowLocal && key.Side == programs.SideOuter && s.age(flow.Seen) < timeout && (s.recent < maxRecent || s.crowded) {
+		s.recent++
 		s.visit(key, flow)
 	}
 }
@@ -217,7 +224,7 @@ func (s *sweep) judgeClient(key programs.ClientKey, client programs.Client) {
 	case silence > affinity && silence > orphanTimeout, affinity > 0 && !serving && !hasFlows:
 		for _, name := range []string{"clients", "recent_clients"} {
 			var current programs.Client
-			if s.k.maps[name].Lookup(&key, &current) == nil && current == client {
+			if s.k.maps[name].Lookup(&key, &current) == nil && current.Pod == client.Pod && current.Seen <= client.Seen {
 				_ = deleteKey(s.k.maps[name], &key) // The next sweep tries again.
 			}
 		}

@@ -7,7 +7,7 @@ import (
 	"net/netip"
 )
 
-// slotsPerPod keeps the shares within 7% of fair, since they differ by one slot at most.
+// slotsPerPod keeps the shares within a fourteenth of fair, since they differ by one slot at most.
 const slotsPerPod = 14
 
 // sizes are primes. They are far apart because a change of size moves nearly every slot.

@@ -1,6 +1,7 @@
 package maglev
 
 import (
+	"math"
 	"math/big"
 	"net/netip"
 	"testing"
@@ -28,7 +29,7 @@ func TestEveryPodGetsItsShare(t *testing.T) {
 			counts[pod]++
 		}
 		for pod, count := range counts {
-			if share := float64(count*n) / float64(len(table)); share < 0.93 || share > 1.07 {
+			if share := float64(count*n) / float64(len(table)); math.Abs(share-1) > 1.0/14 {
 				t.Fatalf("pod %d of %d has %.2f of a fair share", pod, n, share)
 			}
 		}

@@ -125,14 +125,6 @@ func batches(k kind, claims []Claim) (messages []Message) {
 	return messages
 }
 
-// Claims counts this speaker's claims.
-func (l *Ledger) Claims() (count int) {
-	for _, bucket := range l.own.claims {
-		count += len(bucket)
-	}
-	return count
-}
-
 // Hello gives the message to repeat. With starting, the peers answer with theirs at once.
 func (l *Ledger) Hello(starting bool) Message {
 	return Message{kind: hello, starting: starting, digests: l.own.digests}

@@ -1,0 +1,61 @@
+package ebpf
+
+import (
+	"fmt"
+	"net/netip"
+	"testing"
+	"time"
+
+	"github.com/lb-controller/lb-controller/internal/dataplane"
+	"github.com/lb-controller/lb-controller/internal/dataplane/ebpf/owners"
+)
+
+func peersOf(names ...string) *peers {
+	cluster := &dataplane.Cluster{Node: "self", Nodes: map[string][]netip.Addr{}}
+	for _, name := range names {
+		cluster.Nodes[name] = []netip.Addr{netip.IPv6Loopback()}
+	}
+	p := &peers{byName: map[string]*peer{}}
+	p.follow(cluster, []byte("secret"))
+	return p
+}
+
+func TestReplaysAndStrangersAreRefused(t *testing.T) {
+	p, start := peersOf("a"), time.Now()
+	for _, c := range []struct {
+		from  string
+		stamp uint64
+		after time.Duration
+		want  bool
+	}{
+		{"a", 5, 0, true}, {"a", 5, 0, false}, {"a", 4, 0, false}, {"a", 6, 0, true}, {"b", 7, 0, false}, {"self", 7, 0, false},
+		{"a", 1, replayWindow, true}, // It has restarted with its clock set back.
+	} {
+		_, ok := p.open(p.sealer.Seal(owners.Envelope{From: c.from, Stamp: c.stamp, Message: owners.Unable()}), start.Add(c.after))
+		equal(t, fmt.Sprintf("taking %+v", c), ok, c.want)
+	}
+}
+
+func TestWhichNodesAreSteeredTo(t *testing.T) {
+	p, start := peersOf("able", "unable", "silent", "familiar"), time.Now()
+	for _, peer := range p.byName {
+		peer.greeted = start
+	}
+	hear := func(name string, m owners.Message, stamp uint64) {
+		p.open(p.sealer.Seal(owners.Envelope{From: name, Stamp: stamp, Message: m}), start)
+	}
+	absent := map[string]bool{}
+	check := func(after time.Duration, want string) {
+		t.Helper()
+		p.judge(absent, map[string]bool{"familiar": true}, start.Add(after))
+		equal(t, fmt.Sprint("the absent nodes after ", after), fmt.Sprint(absent), want)
+	}
+	hello := owners.NewLedger(0, nil).Hello(false)
+	hear("able", hello, 1)
+	hear("unable", owners.Unable(), 1)
+	check(time.Second, "map[unable:true]")
+	check(time.Hour, "map[silent:true unable:true]")
+	hear("silent", hello, 2)
+	hear("unable", hello, 2)
+	check(time.Hour, "map[]")
+}
