@@ -31,6 +31,8 @@ type claim struct {
 	ports   *ports.Set
 	created int64
 	name    string
+	// asked is false for a Service that asked for no identity, and so misses none.
+	asked bool
 }
 
 // egressClaim stands for all of a pod's other ports. No listener has port 0, so only two of these contend.
@@ -60,8 +62,7 @@ func (ids identities) taken(s subject) service.Problem {
 		case own.ports == &egressClaim:
 			return warning(true, reasonIdentityTaken, "Pod %s sends from the address of the older Service %s, which has egress too. Give each Service its own pods, or drop egress from one.",
 				own.pod, balancer.ServiceOf(winner.name))
-		// A Service that asked for no identity misses none.
-		case !s.ForwardingDefaulted || s.Ranged || s.AddressPerPod:
+		case own.asked:
 			return warning(true, reasonIdentityTaken, "Pod %s sends from %s as the older Service %s, not as this one. Give each Service its own pods or its own targetPorts.",
 				own.pod, printable.Abridge(printable.Strings(winner.ports.Intersect(*own.ports).Spans()), 4, ", "), balancer.ServiceOf(winner.name))
 		}
@@ -73,6 +74,7 @@ func claimsOf(s subject) (claims []claim) {
 	if !s.GivesIdentity(s.Direct()) {
 		return nil
 	}
+	asked := !s.ForwardingDefaulted || s.Ranged || s.AddressPerPod
 	for _, slice := range s.slices {
 		var spans []ports.Span
 		for _, listener := range s.Listeners {
@@ -89,9 +91,9 @@ func claimsOf(s subject) (claims []claim) {
 		for _, endpoint := range slice.Endpoints {
 			if endpoint.Pod != "" && s.nodes.Owners[endpoint.IP] == "" && s.ServesFamily(endpoint.IP) {
 				if s.Egress {
-					claims = append(claims, claim{endpoint.IP, endpoint.Pod, &egressClaim, s.Service.Created.Unix(), s.Name})
+					claims = append(claims, claim{endpoint.IP, endpoint.Pod, &egressClaim, s.Service.Created.Unix(), s.Name, asked})
 				}
-				claims = append(claims, claim{endpoint.IP, endpoint.Pod, &set, s.Service.Created.Unix(), s.Name})
+				claims = append(claims, claim{endpoint.IP, endpoint.Pod, &set, s.Service.Created.Unix(), s.Name, asked})
 			}
 		}
 	}
@@ -100,7 +102,9 @@ func claimsOf(s subject) (claims []claim) {
 
 // claim replaces a Service's claims.
 func (ids identities) claim(key agenda.Key, claims []claim) {
-	if slices.EqualFunc(ids.claims[key], claims, func(a, b claim) bool { return a.ip == b.ip && a.created == b.created && a.ports.Equal(*b.ports) }) {
+	if slices.EqualFunc(ids.claims[key], claims, func(a, b claim) bool {
+		return a.ip == b.ip && a.created == b.created && a.asked == b.asked && a.ports.Equal(*b.ports)
+	}) {
 		return
 	}
 	for _, c := range ids.claims[key] {
@@ -133,7 +137,9 @@ func (ids identities) edit(c claim, add bool) {
 	for _, queue := range ids.queues[c.ip] {
 		if at == 0 && !queue[0].ports.Intersect(*c.ports).Empty() {
 			for _, rival := range queue {
-				ids.agenda.Review(balancer.ServiceOf(rival.name))
+				if rival.asked {
+					ids.agenda.Review(balancer.ServiceOf(rival.name))
+				}
 			}
 		}
 	}
