@@ -144,7 +144,7 @@ var policyChains = []string{"cali-", "filter-cali-", "KUBE-NWPLCY", "KUBE-POD-FW
 func (v *verdict) dropped(step string, s sighting) bool {
 	by, what := "the policy", "the probe"
 	if s.Rule != 0 {
-		by = fmt.Sprint("rule ", s.Rule)
+		by = fmt.Sprint("the rule with handle ", s.Rule)
 	}
 	if s.Packet != probe {
 		what = "the answer"

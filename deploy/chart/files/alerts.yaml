@@ -24,6 +24,31 @@ groups:
         annotations:
           summary: Some Services are not Ready.
           description: '{{ $value }} Services have the reason {{ $labels.reason }}. "lb-controller status" names them, and gives the cure.'
+      - alert: LBControllerServiceUnanswered
+        # The speakers have judged it together, so this fires with no controller too.
+        expr: max by (namespace, service, node) (lb_controller_service_unanswered) > 0
+        for: 15s
+        labels: {severity: critical}
+        annotations:
+          summary: Connections keep arriving for a Service, and none is answered.
+          description: 'They arrive at {{ $labels.node }}. "lb-controller trace {{ $labels.namespace }}/{{ $labels.service }} --from CLIENT" finds the place.'
+      - alert: LBControllerServiceDegraded
+        expr: max by (namespace, service, reason) (lb_controller_service_degraded{reason!~"Unanswered|NoEndpoints"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A Service is Degraded.
+          description: 'The reason is {{ $labels.reason }}. "lb-controller status {{ $labels.namespace }}/{{ $labels.service }}" gives the cure.'
+      - alert: LBControllerPacketsDropped
+        # Strangers and scanners cause the reasons that are left out.
+        expr: >-
+          sum by (namespace, service, node, reason)
+          (rate(lb_controller_service_dropped_packets_total{reason!~"source_range|unknown_connection|too_big|hop_limit"}[2m])) > 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A node keeps dropping a Service's packets.
+          description: The node {{ $labels.node }} drops those of {{ $labels.namespace }}/{{ $labels.service }}, with the reason {{ $labels.reason }}.
       - alert: LBControllerInvalidConfiguration
         expr: max(lb_controller_config_invalid_objects) > 0
         for: 5m
