@@ -22,9 +22,9 @@ type history struct {
 
 // workload is what has been asked for under one name.
 type workload struct {
-	name, pool, sharingKey, forwarding, ports, families, policy string
-	port                                                        int
-	pods                                                        []string
+	name, pool, sharingKey, forwarding, ports, families, policy, egress string
+	port                                                                int
+	pods                                                                []string
 }
 
 const (
@@ -157,6 +157,9 @@ func (h *history) create(name string) {
 	if w.sharingKey == "" && h.random.IntN(3) == 0 {
 		w.policy = "Local"
 	}
+	if h.random.IntN(5) == 0 {
+		w.egress = "true"
+	}
 	h.services[name] = w
 	if h.apply(w); h.random.IntN(5) > 0 {
 		h.addPod(w)
@@ -166,11 +169,11 @@ func (h *history) create(name string) {
 func (h *history) apply(w *workload) {
 	// The modes that a Service's ports or pool rule out are refused too, in ways of their own.
 	accepted := fmt.Sprint(w.ports != badPorts)
-	if w.ports != badPorts && (w.forwarding == "proxy" || w.pool == "nodes") {
+	if w.ports != badPorts && (w.forwarding == "proxy" || w.pool == "nodes" || w.egress != "" && w.forwarding == "nat") {
 		accepted = ""
 	}
 	line := fmt.Sprintf("service %s spec.ports=%d/tcp spec.ipFamilyPolicy=%s spec.externalTrafficPolicy=%s", w.name, w.port, w.families, cmp.Or(w.policy, "Cluster"))
-	for _, annotation := range [][2]string{{"pool", w.pool}, {"ports", w.ports}, {"sharing-key", w.sharingKey}, {"forwarding", w.forwarding}, {expectAnnotation, accepted}} {
+	for _, annotation := range [][2]string{{"pool", w.pool}, {"ports", w.ports}, {"sharing-key", w.sharingKey}, {"forwarding", w.forwarding}, {"egress", w.egress}, {expectAnnotation, accepted}} {
 		if annotation[1] != "" {
 			line += " " + annotation[0] + "=" + annotation[1]
 		}

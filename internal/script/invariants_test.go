@@ -11,6 +11,7 @@ import (
 
 	"github.com/lb-controller/lb-controller/api/v1beta1"
 	"github.com/lb-controller/lb-controller/internal/balancer"
+	"github.com/lb-controller/lb-controller/internal/dataplane"
 	"github.com/lb-controller/lb-controller/pkg/ports"
 )
 
@@ -55,7 +56,7 @@ func (c *cluster) check() error {
 		check func([]served) error
 	}{
 		{"status is true", c.statusIsTrue}, {"routes are right", c.routesAreRight}, {"one node answers", c.oneNodeAnswers},
-		{"packets pass", c.packetsPass}, {"no rule outlives its plan", c.noRuleOutlives},
+		{"packets pass", c.packetsPass}, {"egress has its address", c.egressHasItsAddress}, {"no rule outlives its plan", c.noRuleOutlives},
 	} {
 		if err := invariant.check(all); err != nil {
 			return violation{invariant.name, err.Error()}
@@ -108,7 +109,7 @@ func (c *cluster) statusIsTrue(all []served) error {
 	return nil
 }
 
-// announced lists, by address, the Services on it, if one of them has a pod.
+// announced lists, by address, the Services on it, if one of them has a pod or egress.
 func announced(all []served) map[netip.Addr][]served {
 	sharers := map[netip.Addr][]served{}
 	for _, s := range all {
@@ -119,7 +120,7 @@ func announced(all []served) map[netip.Addr][]served {
 		}
 	}
 	maps.DeleteFunc(sharers, func(_ netip.Addr, on []served) bool {
-		return !slices.ContainsFunc(on, func(s served) bool { return len(s.pods) > 0 })
+		return !slices.ContainsFunc(on, func(s served) bool { return len(s.pods) > 0 || s.plan.Egress })
 	})
 	return sharers
 }
@@ -228,11 +229,46 @@ func (c *cluster) passes(s served, p packet) error {
 			return fmt.Errorf("%s reaches %s, which should take no new client", p, a.pod.Name)
 		}
 		if home := c.node(a.pod.Spec.NodeName); s.plan.Direct() {
-			podIP := ofFamily(balancer.ParseAddrs([]string{a.pod.Status.PodIPs[0].IP, a.pod.Status.PodIPs[1].IP}), p.from)
-			home.connections = append(home.connections, directConnection{c.asDelivered(home, p), keyOf(s.Service), keyOf(a.pod), a.pod.UID, podIP})
+			home.connections = append(home.connections, directConnection{c.asDelivered(home, p), keyOf(s.Service), keyOf(a.pod), a.pod.UID, podAddress(a.pod, p.from)})
 		}
 	}
 	return err
+}
+
+// egressHasItsAddress holds for pods that are not ready too. Every node must know whose an answer is, by its port.
+func (c *cluster) egressHasItsAddress(all []served) error {
+	for _, s := range all {
+		if s.plan == nil || !s.plan.Egress {
+			continue
+		}
+		for _, pod := range c.podsOf(s.Service) {
+			for _, ip := range s.plan.IPs() {
+				home := c.node(pod.Spec.NodeName)
+				local := home.kernel.Pods[podAddress(pod, ip)]
+				if local == nil || local.Egress == nil || local.Egress.Address != ip || local.Egress.Ports.First == 0 {
+					return fmt.Errorf("%s does not send from %s", pod.Name, ip)
+				}
+				for _, n := range c.nodes {
+					want := dataplane.EgressPorts{Service: local.Egress.Service, Node: home.name, Range: local.Egress.Ports}
+					known := n.kernel.Addresses[ip]
+					if known == nil || !slices.Contains(known.Egress, want) {
+						return fmt.Errorf("%s does not know that %s of %s is for %s", n, want.Range, ip, home)
+					}
+					if slices.ContainsFunc(known.Egress, func(o dataplane.EgressPorts) bool {
+						return o.Node != home.name && o.First <= want.Last && want.First <= o.Last
+					}) {
+						return fmt.Errorf("another node than %s sends from %s of %s too: %v", home, want.Range, ip, known.Egress)
+					}
+				}
+			}
+		}
+	}
+	return nil
+}
+
+// podAddress is a pod's address in the family of another.
+func podAddress(pod *corev1.Pod, other netip.Addr) netip.Addr {
+	return ofFamily(balancer.ParseAddrs([]string{pod.Status.PodIPs[0].IP, pod.Status.PodIPs[1].IP}), other)
 }
 
 func (c *cluster) noRuleOutlives([]served) error {

@@ -79,6 +79,13 @@ func TestPlantedFaultsAreCaught(t *testing.T) {
 		{"packets pass", "IPv6 gets no rules", tampering{onForward: func(c *dataplane.Change) {
 			maps.DeleteFunc(c.Addresses, func(ip netip.Addr, _ *dataplane.Address) bool { return ip.Is6() })
 		}}},
+		{"egress has its address", "no node hears of another's ports", tampering{onForward: func(c *dataplane.Change) {
+			for _, address := range c.Addresses {
+				if address != nil {
+					address.Egress = nil
+				}
+			}
+		}}},
 		{"no rule outlives its plan", "no address is removed", tampering{onForward: func(c *dataplane.Change) {
 			maps.DeleteFunc(c.Addresses, func(_ netip.Addr, a *dataplane.Address) bool { return a == nil })
 		}}},
