@@ -94,7 +94,7 @@ func TestAnyHistoryEndsAsAFreshStartWould(t *testing.T) {
 	})
 }
 
-// numbered is a dual-stack Service with an address and pods of its own, on node2.
+// numbered is a dual-stack Service with an address and pods of its own, twenty to a node from node2 on.
 func numbered(n, pods int) forwarding.Service {
 	s := dataplanetest.NewService(fmt.Sprint("s", n), v1beta1.ForwardingDirect, "spec:80/tcp", "")
 	high, low := byte(n>>8), byte(n)
@@ -104,7 +104,7 @@ func numbered(n, pods int) forwarding.Service {
 		for _, ip := range []netip.Addr{
 			netip.AddrFrom4([4]byte{10 + byte(i>>8), byte(i), high, low}), netip.AddrFrom16([16]byte{0xfd, 12: byte(i >> 8), 13: byte(i), 14: high, 15: low}),
 		} {
-			slice.Endpoints = append(slice.Endpoints, cluster.Endpoint{IP: ip, Node: "node2", Pod: "p", Ready: true, Serving: true})
+			slice.Endpoints = append(slice.Endpoints, cluster.Endpoint{IP: ip, Node: fmt.Sprint("node", 2+i/20), Pod: "p", Ready: true, Serving: true})
 		}
 	}
 	out.Slices = []*cluster.Slice{slice}
@@ -119,13 +119,15 @@ func TestAThousandPodsEachGetTheirShare(t *testing.T) {
 	must(t, readAll(b.kernel.maps["chunks"], func(key *programs.ChunkKey, chunk *programs.Chunk) { chunks[*key] = *chunk }))
 	sets := 0
 	must(t, readAll(b.kernel.maps["pod_sets"], func(_ *uint64, set *programs.PodSet) {
-		const each = 3000
-		counts := map[[16]byte]int{}
+		const each = 10000
+		counts, bySlot := map[[16]byte]int{}, make([]int, set.Outside.Slots)
 		for i := range 1000 * each {
 			// An ingress in front has few addresses and many ports.
 			key := programs.FlowKey{Remote: [16]byte{15: byte(i >> 16)}, RemotePort: uint16(i), LocalPort: 80, Protocol: 6}
-			slot := int(programs.FlowHash(key) % set.Outside.Slots)
-			counts[chunks[programs.ChunkKey{Table: set.Outside.Id, Index: uint64(slot / programs.ChunkSlots)}].Pods[slot%programs.ChunkSlots]]++
+			bySlot[programs.FlowHash(key)%set.Outside.Slots]++
+		}
+		for slot, flows := range bySlot {
+			counts[chunks[programs.ChunkKey{Table: set.Outside.Id, Index: uint64(slot / programs.ChunkSlots)}].Pods[slot%programs.ChunkSlots]] += flows
 		}
 		equal(t, "the pods that get flows", len(counts), 1000)
 		for pod, count := range counts {
