@@ -1,0 +1,39 @@
+package bgp_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/lb-controller/lb-controller/e2e/lab"
+)
+
+// The hold time is 90 s, far beyond what the lab waits for.
+func TestEqualPathsLeaveADeadNodeWithoutBFD(t *testing.T) {
+	for _, p := range []peering{{router: lab.BIRD}, {router: lab.FRR, internal: true}} {
+		t.Run(p.String(), func(t *testing.T) {
+			l := p.start(t)
+			l.AddPod("media-0", l.Nodes[0])
+			applyService(l, "dns", "annotations: {lb-controller.dev/forwarding: direct}", "")
+			prefix := host(l.WaitReady("dns")[0])
+			l.Eventually(routedTo(l, prefix, l.Nodes...))
+
+			start := time.Now()
+			l.Nodes[2].Silence()
+			l.Eventually(routedTo(l, prefix, l.Nodes[:2]...))
+			t.Logf("the router left the dead node after %v", time.Since(start))
+			l.Heal()
+			l.Eventually(routedTo(l, prefix, l.Nodes...))
+
+			if p.internal {
+				return
+			}
+			t.Log("a frozen speaker is left too, and then a second node")
+			l.Nodes[1].Speaker.Freeze()
+			defer l.Nodes[1].Speaker.Thaw()
+			l.Eventually(routedTo(l, prefix, l.Nodes[0], l.Nodes[2]))
+			l.Consistently(time.Second, routedTo(l, prefix, l.Nodes[0], l.Nodes[2]))
+			l.Nodes[2].Silence()
+			l.Eventually(routedTo(l, prefix, l.Nodes[0]))
+		})
+	}
+}
