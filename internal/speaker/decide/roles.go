@@ -149,6 +149,10 @@ func (r *roles) addAnnounced(s *service, set *addressSet) {
 // isWitness reports whether this node, having no role, should confirm a generation
 // because no other node has one either.
 func (r *roles) isWitness(s *service) bool {
+	// A new Service's first EndpointSlice, and with it a role, is likely to come in a moment.
+	if len(s.slices) == 0 && s.Status.ProgrammedGeneration == 0 && !r.waited(s.Name, &s.unconfirmedSince, patienceStep/8) {
+		return false
+	}
 	set := &s.sets[max(0, slices.IndexFunc(s.sets, func(set addressSet) bool { return set.layer2Winner != "" || set.routed }))]
 	if set.layer2Winner != "" {
 		return set.layer2Rank == 0

@@ -58,3 +58,20 @@ func TestASuccessorWinsInTheNextCycle(t *testing.T) {
 		t.Errorf("the successor's MED is %d, and the dead node's %d", successor, leftBehind)
 	}
 }
+
+func TestStatelessEqualPathsImproveOnADeath(t *testing.T) {
+	v := newRouteView(advertisementWith(func(*config.BGPAdvertisement) {}))
+	stateless := webClaim()
+	stateless.Stateless = true
+	v.Set(netip.MustParseAddr("192.0.2.9"), stateless)
+	v.Set(netip.MustParseAddr("192.0.2.10"), webClaim())
+	leftBehind := v.routes()["one 192.0.2.9/32"].MED
+	v.SetDeaths(1)
+	// A router takes no MED for the best.
+	if got := v.routes()["one 192.0.2.9/32"].MED; got == 0 || got >= leftBehind {
+		t.Errorf("the living send the MED %d, and the dead node sent %d", got, leftBehind)
+	}
+	if got := v.routes()["one 192.0.2.10/32"].MED; got != 0 {
+		t.Errorf("an address whose connections a rehash would break has the MED %d", got)
+	}
+}

@@ -1,0 +1,61 @@
+package decide
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/lb-controller/lb-controller/internal/cluster"
+	"github.com/lb-controller/lb-controller/internal/config"
+	"github.com/lb-controller/lb-controller/internal/speaker/gossip"
+)
+
+func TestDeathsCountWhileRoutersMayHaveTheirRoutes(t *testing.T) {
+	start := time.Unix(1e9, 0)
+	m := newMembership(&turn{Options: Options{RestartHold: 30 * time.Second}})
+	m.Config = &config.Config{Peers: []config.Peer{{Hold: 90 * time.Second}}}
+	var d deaths
+	for _, step := range []struct {
+		why        string
+		at         time.Duration
+		lost, down string
+		want       int
+	}{
+		{"a node that is only excluded withdraws its routes", 0, "a", "", 0},
+		{"one dies", time.Second, "a", "a", 1},
+		{"another, in the same event", 1100 * time.Millisecond, "b", "a b", 1},
+		{"a third, later", 10 * time.Second, "c", "a b c", 2},
+		{"two are back, and the third's routes are as they were", 20 * time.Second, "", "c", 2},
+		{"graceful restart keeps them after the hold time", 125 * time.Second, "", "c", 2},
+		{"they have timed out", 140 * time.Second, "", "c", 0},
+		{"one dies again", 150 * time.Second, "a", "a c", 1},
+		{"and is back", 151 * time.Second, "", "c", 0},
+	} {
+		m.now, m.peers = start.Add(step.at), map[string]gossip.Peer{"a": {State: gossip.Up}, "b": {State: gossip.Up}, "c": {State: gossip.Up}}
+		for name := range strings.FieldsSeq(step.down) {
+			m.peers[name] = gossip.Peer{State: gossip.Down}
+		}
+		if got := d.recent(m.turn, m, strings.Fields(step.lost)); got != step.want {
+			t.Errorf("%s: got %d, want %d", step.why, got, step.want)
+		}
+	}
+}
+
+func TestNodesThatLoseOneRouterCountAtOnce(t *testing.T) {
+	start, g := time.Unix(1e9, 0), gateways{}
+	speakers := map[string]*cluster.Speaker{"quick": {}, "slow": {}}
+	for _, step := range []struct {
+		at      time.Duration
+		reports string
+		want    int
+	}{{0, "quick", 0}, {gatewayPeriod(2), "slow", 0}, {gatewayPeriod(2) + time.Second, "", 2}} {
+		if step.reports != "" {
+			speakers[step.reports].LostGateways = []cluster.Gateway{router}
+			g.note(step.reports, speakers[step.reports].LostGateways)
+		}
+		g.settle(&turn{now: start.Add(step.at)}, speakers, false)
+		if got := len(g.lost["quick"]) + len(g.lost["slow"]); got != step.want {
+			t.Errorf("after %v, %d have lost it, want %d", step.at, got, step.want)
+		}
+	}
+}
