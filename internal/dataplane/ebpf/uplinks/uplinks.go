@@ -78,7 +78,7 @@ func leadsOutside(link Link, links []Link, cluster Cluster) bool {
 		return slices.ContainsFunc(link.Addresses, func(p netip.Prefix) bool { return matches(p.Addr()) })
 	}
 	switch {
-	case slices.Contains(neverWired, link.Kind):
+	case slices.Contains(neverWired, link.Kind), !link.Up && len(link.Addresses) == 0:
 		return false
 	case has(func(addr netip.Addr) bool { return slices.Contains(cluster.Own, addr) }):
 		return true

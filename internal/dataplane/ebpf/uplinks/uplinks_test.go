@@ -8,7 +8,7 @@ import (
 
 func TestSelect(t *testing.T) {
 	link := func(index int, name, kind string, master int, addresses ...string) Link {
-		l := Link{Index: index, Name: name, Kind: kind, Master: master, MAC: make([]byte, 6)}
+		l := Link{Index: index, Name: name, Kind: kind, Master: master, Up: true, MAC: make([]byte, 6)}
 		for _, address := range addresses {
 			l.Addresses = append(l.Addresses, netip.MustParsePrefix(address))
 		}
@@ -38,7 +38,8 @@ func TestSelect(t *testing.T) {
 		"a bare bridge":    {[]Link{link(2, "eth1", "device", 3), link(3, "br1", "bridge", 0)}, "br1 <eth1"},
 		"a VRF":            {[]Link{link(2, "red", "vrf", 0), link(3, "eth1", "device", 2)}, "eth1"},
 		"a second network": {[]Link{link(2, "eth1", "veth", 0, "203.0.113.1/24")}, "eth1"},
-		"unnumbered":       {[]Link{{Index: 2, Name: "up0", Kind: "veth", MAC: make([]byte, 6), Routed: true}}, "up0"},
+		"unnumbered":       {[]Link{{Index: 2, Name: "up0", Kind: "veth", Up: true, MAC: make([]byte, 6), Routed: true}}, "up0"},
+		"a spare port":     {[]Link{{Index: 2, Name: "eth3", Kind: "device", MAC: make([]byte, 6)}}, ""},
 		"no Ethernet":      {[]Link{{Index: 2, Name: "wg0", Kind: "wireguard", Routed: true}}, ""},
 	} {
 		var got []string
