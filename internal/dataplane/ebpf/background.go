@@ -212,7 +212,7 @@ func (g *background) check() time.Duration {
 	if k != nil && k == g.k && k.attached {
 		due = g.ensureHooks() || due
 		g.absentChanged = g.peers.judge(g.absent, k.familiar, now) || g.absentChanged
-		due = g.checkEgressPorts(now) || due || g.absentChanged || len(k.retired) > 0
+		due = g.checkEgressPorts(now) || due || g.absentChanged || len(k.retired) > 0 || k.relays.lapsed()
 	}
 	if due {
 		g.askForApply()

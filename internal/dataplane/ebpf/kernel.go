@@ -31,6 +31,7 @@ type kernel struct {
 	// unhooked has the error of each link that refuses the programs.
 	unhooked    map[hooks.Point]error
 	unreachable unreachable
+	relays      relays
 	// sweepDue is set when the hash may have lost flows of this node's pods.
 	sweepDue bool
 	// exhausted has, by Service, the egress flows that have lately found no port.
@@ -95,6 +96,7 @@ func (b *Backend) load() error {
 	if k.strays, err = ringbuf.NewReader(loaded["strays"]); err != nil {
 		return fmt.Errorf("opening the ring of new flows: %w", err)
 	}
+	k.relays = k.inheritRelays()
 	clear(b.absent)
 	for name, addresses := range b.state.Cluster.Nodes {
 		k.familiar[name] = slices.ContainsFunc(addresses, func(addr netip.Addr) bool {

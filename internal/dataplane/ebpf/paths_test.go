@@ -178,6 +178,12 @@ func TestRepliesThroughTheAnnouncerSurviveItsFailover(t *testing.T) {
 			equal(t, "the source of a pod that speaks first", r.SeenAs(r.Pods["a2"], f, port), vip.At(f, port))
 		}
 	}
+	r.Restart(1)
+	unelected := s.On("node2", "node1")
+	unelected.Entries = nil
+	r.Agents[1].SetService(unelected)
+	must(t, r.Agents[1].Apply())
+	c.last(t, "a restart, before the speaker knows who announces")
 }
 
 // wrappedDatagram is a UDP datagram for the IPv4 Service, as a node steers it.

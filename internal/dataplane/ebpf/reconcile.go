@@ -39,7 +39,7 @@ func (b *Backend) reconcile(change dataplane.Change, oldCluster *dataplane.Clust
 	if b.absentChanged || b.network != oldNetwork {
 		change.Cluster, b.absentChanged = cluster, false
 	}
-	b.write(change, addresses, len(moved) > 0)
+	b.write(change, union(addresses, k.relays.takeLapsed(&b.state)), len(moved) > 0)
 	if err := k.flush(); err != nil {
 		return err
 	}
@@ -157,6 +157,7 @@ func (b *Backend) writeServices(services map[string]*dataplane.Service, addresse
 	}
 	for ip, address := range addresses {
 		way, _ := b.network.wayOut(ip, address, b.state.Cluster)
+		k.relays.amend(ip, &way, &b.state)
 		k.setAddress(ip, &b.state, way)
 		if address != nil {
 			for _, name := range servicesOn(address) {

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"slices"
+	"time"
 
 	"github.com/lb-controller/lb-controller/internal/dataplane"
 	"github.com/lb-controller/lb-controller/internal/dataplane/ebpf/programs"
@@ -111,4 +113,51 @@ func (n *network) subnetOf(ip netip.Addr) (link *uplinks.Uplink, subnet netip.Pr
 		}
 	}
 	return link, subnet
+}
+
+// relayGrace is how long a speaker that has just started may take to learn who announces.
+const relayGrace = 5 * time.Second
+
+// relays are the announcers through which the previous speaker sent, by address. They hold until this one knows better.
+type relays struct {
+	via   map[netip.Addr][16]byte
+	until time.Time
+}
+
+func (c *config) inheritRelays() relays {
+	r := relays{via: map[netip.Addr][16]byte{}, until: time.Now().Add(relayGrace)}
+	for ip, way := range c.addresses.inherited {
+		if way.Way == programs.WayAnnouncer {
+			r.via[programs.Addr(ip)] = way.Announcer
+		}
+	}
+	return r
+}
+
+func (r *relays) lapsed() bool { return len(r.via) > 0 && time.Now().After(r.until) }
+
+// takeLapsed gives the addresses that must be written again.
+func (r *relays) takeLapsed(state *dataplane.State) map[netip.Addr]*dataplane.Address {
+	if !r.lapsed() {
+		return nil
+	}
+	addresses := map[netip.Addr]*dataplane.Address{}
+	for ip := range r.via {
+		addresses[ip] = state.Addresses[ip]
+	}
+	r.via = nil
+	return addresses
+}
+
+func (r *relays) amend(ip netip.Addr, way *programs.Address, state *dataplane.State) {
+	via, ok := r.via[ip]
+	if !ok {
+		return
+	}
+	address, entersHere := state.Addresses[ip], func(name string) bool { return state.Services[name].Announcing }
+	if address == nil || !servesDirectly(address) || address.Announcer != "" || slices.ContainsFunc(servicesOn(address), entersHere) {
+		delete(r.via, ip)
+		return
+	}
+	way.Way, way.Announcer = programs.WayAnnouncer, via
 }
