@@ -112,6 +112,10 @@ func (c *config) setInside(cluster *dataplane.Cluster) {
 		inside[programs.NewPrefixKey(prefix)] = 1
 	}
 	c.inside.set(wholeNode{}, inside)
+	c.settings.AwaitsEgressPod = 0
+	if cluster.AwaitsEgressPod {
+		c.settings.AwaitsEgressPod = 1
+	}
 }
 
 // prefixesOf keeps an IPv6 prefix such as ::/0 from covering the IPv4 addresses, which the maps keep in mapped form.

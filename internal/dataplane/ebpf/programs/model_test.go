@@ -141,7 +141,7 @@ func (v *view) edit(change func()) {
 type model struct {
 	hosts
 	flows     map[flowName]flowState
-	fragments map[fragmentName]bool
+	fragments map[fragmentName]bool // whether the first was taken
 }
 
 type flowName struct {
@@ -220,13 +220,18 @@ func (m *model) in(frame []byte, steered bool) (verdict int32, after []byte) {
 	pod := at(m.pod, pick(to.Port() == 80 && of.hasPorts(), 8080, to.Port()))
 	name := flowName{of.protocol, from, pod}
 	state, known := m.flows[name]
+	taken, led := m.fragments[v.fragmentName()]
+	ping := v.isICMP() && v.sourcePort != nil
+	if v.fragment && !v.later {
+		m.fragments[v.fragmentName()] = !ping && (local || !steered)
+	}
 	switch {
-	case v.later && !m.fragments[v.fragmentName()], v.isICMP() && v.sourcePort != nil, local && v.quote != nil && (!known || state.foreign):
+	case v.later && !led:
+		return held, frame
+	case v.later && !taken, ping, local && v.quote != nil && (!known || state.foreign):
 		return passed, frame
 	case !local && steered:
 		return dropped, nil
-	case v.fragment:
-		m.fragments[v.fragmentName()] = true
 	}
 	if !local {
 		hopLimit := &v.header[pick(v.ipv6(), 7, 8)]

@@ -185,3 +185,20 @@ func TestSourceRangesDoNotTouchAnswersToEgress(t *testing.T) {
 		n.dropsFor("source_range", n.LbcIn, n.request(udp, 1000))
 	})
 }
+
+func TestAnUnknownPodWaitsWhileOneIsToHaveEgress(t *testing.T) {
+	inBothFamilies(t, func(n *node) {
+		n.addPod(n.otherPod, 0)
+		n.put(n.Inside, NewPrefixKey(netip.PrefixFrom(n.self, n.self.BitLen())), uint8(1))
+		n.out(n.call(tcp, n.pod, 1234), n.call(tcp, n.pod, 1234))
+		n.settings.AwaitsEgressPod = 1
+		n.settle()
+		for _, protocol := range []uint8{tcp, udp, ping} {
+			p := n.call(protocol, n.pod, 1234)
+			n.dropsFor("unknown_pod", n.LbcOut, p)
+			for _, other := range []packet{p.toward(at(n.neighbourPod, p.to.Port())), n.call(protocol, n.otherPod, 1234), n.call(protocol, n.self, 1234)} {
+				n.out(other, other)
+			}
+		}
+	})
+}

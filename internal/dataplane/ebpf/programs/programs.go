@@ -83,6 +83,9 @@ const (
 	FlowAffinity     = bpfFlowFlagsFLOW_AFFINITY
 )
 
+// DropEgressPorts counts the flows that found no free port in their node's run.
+const DropEgressPorts = bpfDropReasonDROP_EGRESS_PORTS
+
 // DropReasons names each reason as a metric's label does.
 var DropReasons = map[DropReason]string{
 	bpfDropReasonDROP_SOURCE_RANGE:       "source_range",
@@ -95,5 +98,6 @@ var DropReasons = map[DropReason]string{
 	bpfDropReasonDROP_HOP_LIMIT:          "hop_limit",
 	bpfDropReasonDROP_NOT_FROM_NODE:      "not_from_node",
 	bpfDropReasonDROP_MALFORMED:          "malformed",
+	bpfDropReasonDROP_UNKNOWN_POD:        "unknown_pod",
 	bpfDropReasonDROP_KERNEL:             "kernel",
 }

@@ -150,6 +150,31 @@ func TestFragmentsThatAreTooBigAreSplit(t *testing.T) {
 	})
 }
 
+func TestFragmentsMayComeInAnyOrder(t *testing.T) {
+	onWires(t, func(w *wired) {
+		w.serve(w.pod)
+		backwards := func(p packet) []packet {
+			parts := []packet{p.fragment(0, 1400), p.fragment(1400, 2800), p.fragment(2800, 3000)}
+			for _, part := range slices.Backward(parts) {
+				w.eth0.receive(part)
+			}
+			return parts
+		}
+		for _, part := range backwards(w.request(udp, 1000).sized(3000)) {
+			w.veth.sends(w.pod, part.toward(at(w.pod, 8080)).hop())
+		}
+		w.choose(w.neighbourPod)
+		for _, part := range backwards(w.request(udp, 1001).sized(3000).with(func(p *packet) { p.id = 1 })) {
+			w.eth0.sends(w.neighbour, part.hop())
+		}
+		// The stack gets all of a datagram that is for no listener, and this one routes it on.
+		w.put(w.Addresses, w.secondHost.As16(), Address{})
+		for _, part := range backwards(w.request(udp, 1002).toward(at(w.secondHost, 53)).sized(3000)) {
+			w.eth1.sends(w.secondHost, part.hop())
+		}
+	})
+}
+
 func TestRepliesReturnByTheAnnouncer(t *testing.T) {
 	onWires(t, func(w *wired) {
 		w.serve(w.pod)

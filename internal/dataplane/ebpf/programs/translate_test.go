@@ -124,8 +124,9 @@ func TestFragmentsFollowTheFirst(t *testing.T) {
 	inBothFamilies(t, func(n *node) {
 		n.serve(n.pod)
 		datagram := n.request(udp, 1000).sized(3000)
-		stray := datagram.fragment(1200, 2400)
-		n.in(stray, stray)
+		refused := datagram.toward(at(n.service, 81))
+		n.in(refused.fragment(0, 1200), refused.fragment(0, 1200))
+		n.in(refused.fragment(1200, 2400), refused.fragment(1200, 2400))
 		for first := 0; first < 3000; first += 1200 {
 			n.reaches(datagram.fragment(first, first+1200), n.pod)
 			answer := datagram.reply().fragment(first, first+1200)

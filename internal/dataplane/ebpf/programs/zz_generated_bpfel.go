@@ -75,7 +75,14 @@ const (
 	bpfDropReasonDROP_NOT_FROM_NODE      bpfDropReason = 9
 	bpfDropReasonDROP_MALFORMED          bpfDropReason = 10
 	bpfDropReasonDROP_KERNEL             bpfDropReason = 11
+	bpfDropReasonDROP_UNKNOWN_POD        bpfDropReason = 12
 )
+
+type bpfEarlyFragment struct {
+	_      structs.HostLayout
+	Length uint32
+	Bytes  [1500]uint8
+}
 
 type bpfFlow struct {
 	_          structs.HostLayout
@@ -134,7 +141,7 @@ type bpfFragmentKey struct {
 	Id       uint32
 	Protocol uint8
 	Side     bpfSide
-	Zero     uint16
+	Number   uint16
 }
 
 type bpfIdentity struct {
@@ -309,6 +316,7 @@ type bpfPacket struct {
 	}
 	Node       [16]uint8
 	OwnAddress [16]uint8
+	Early      bpfEarlyFragment
 	Tmp        struct {
 		_     structs.HostLayout
 		Bytes [176]uint8
@@ -377,12 +385,12 @@ type bpfPrefixKey struct {
 }
 
 type bpfSettings struct {
-	_          structs.HostLayout
-	Patience   uint64
-	Generation uint32
-	TunnelPort uint16
-	Multihomed uint8
-	_          [1]byte
+	_               structs.HostLayout
+	Patience        uint64
+	Generation      uint32
+	TunnelPort      uint16
+	Multihomed      uint8
+	AwaitsEgressPod uint8
 }
 
 type bpfSide uint8
@@ -452,33 +460,34 @@ const (
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
-	bpfMapAddresses     = "addresses"
-	bpfMapChunks        = "chunks"
-	bpfMapClientNotices = "client_notices"
-	bpfMapClients       = "clients"
-	bpfMapDrops         = "drops"
-	bpfMapFlowNotices   = "flow_notices"
-	bpfMapFlows         = "flows"
-	bpfMapFragments     = "fragments"
-	bpfMapIdentities    = "identities"
-	bpfMapInside        = "inside"
-	bpfMapListeners     = "listeners"
-	bpfMapLocalPods     = "local_pods"
-	bpfMapNodeMacs      = "node_macs"
-	bpfMapNodes         = "nodes"
-	bpfMapPaths         = "paths"
-	bpfMapPodSets       = "pod_sets"
-	bpfMapPods          = "pods"
-	bpfMapRecentClients = "recent_clients"
-	bpfMapRecentFlows   = "recent_flows"
-	bpfMapScratch       = "scratch"
-	bpfMapSettings      = "settings"
-	bpfMapSources       = "sources"
-	bpfMapStrays        = "strays"
-	bpfMapTraffic       = "traffic"
-	bpfMapUplinks       = "uplinks"
-	bpfProgLbcIn        = "lbc_in"
-	bpfProgLbcOut       = "lbc_out"
+	bpfMapAddresses      = "addresses"
+	bpfMapChunks         = "chunks"
+	bpfMapClientNotices  = "client_notices"
+	bpfMapClients        = "clients"
+	bpfMapDrops          = "drops"
+	bpfMapEarlyFragments = "early_fragments"
+	bpfMapFlowNotices    = "flow_notices"
+	bpfMapFlows          = "flows"
+	bpfMapFragments      = "fragments"
+	bpfMapIdentities     = "identities"
+	bpfMapInside         = "inside"
+	bpfMapListeners      = "listeners"
+	bpfMapLocalPods      = "local_pods"
+	bpfMapNodeMacs       = "node_macs"
+	bpfMapNodes          = "nodes"
+	bpfMapPaths          = "paths"
+	bpfMapPodSets        = "pod_sets"
+	bpfMapPods           = "pods"
+	bpfMapRecentClients  = "recent_clients"
+	bpfMapRecentFlows    = "recent_flows"
+	bpfMapScratch        = "scratch"
+	bpfMapSettings       = "settings"
+	bpfMapSources        = "sources"
+	bpfMapStrays         = "strays"
+	bpfMapTraffic        = "traffic"
+	bpfMapUplinks        = "uplinks"
+	bpfProgLbcIn         = "lbc_in"
+	bpfProgLbcOut        = "lbc_out"
 )
 
 // loadBpf returns the embedded CollectionSpec for bpf.
@@ -531,31 +540,32 @@ type bpfProgramSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type bpfMapSpecs struct {
-	Addresses     *ebpf.MapSpec `ebpf:"addresses"`
-	Chunks        *ebpf.MapSpec `ebpf:"chunks"`
-	ClientNotices *ebpf.MapSpec `ebpf:"client_notices"`
-	Clients       *ebpf.MapSpec `ebpf:"clients"`
-	Drops         *ebpf.MapSpec `ebpf:"drops"`
-	FlowNotices   *ebpf.MapSpec `ebpf:"flow_notices"`
-	Flows         *ebpf.MapSpec `ebpf:"flows"`
-	Fragments     *ebpf.MapSpec `ebpf:"fragments"`
-	Identities    *ebpf.MapSpec `ebpf:"identities"`
-	Inside        *ebpf.MapSpec `ebpf:"inside"`
-	Listeners     *ebpf.MapSpec `ebpf:"listeners"`
-	LocalPods     *ebpf.MapSpec `ebpf:"local_pods"`
-	NodeMacs      *ebpf.MapSpec `ebpf:"node_macs"`
-	Nodes         *ebpf.MapSpec `ebpf:"nodes"`
-	Paths         *ebpf.MapSpec `ebpf:"paths"`
-	PodSets       *ebpf.MapSpec `ebpf:"pod_sets"`
-	Pods          *ebpf.MapSpec `ebpf:"pods"`
-	RecentClients *ebpf.MapSpec `ebpf:"recent_clients"`
-	RecentFlows   *ebpf.MapSpec `ebpf:"recent_flows"`
-	Scratch       *ebpf.MapSpec `ebpf:"scratch"`
-	Settings      *ebpf.MapSpec `ebpf:"settings"`
-	Sources       *ebpf.MapSpec `ebpf:"sources"`
-	Strays        *ebpf.MapSpec `ebpf:"strays"`
-	Traffic       *ebpf.MapSpec `ebpf:"traffic"`
-	Uplinks       *ebpf.MapSpec `ebpf:"uplinks"`
+	Addresses      *ebpf.MapSpec `ebpf:"addresses"`
+	Chunks         *ebpf.MapSpec `ebpf:"chunks"`
+	ClientNotices  *ebpf.MapSpec `ebpf:"client_notices"`
+	Clients        *ebpf.MapSpec `ebpf:"clients"`
+	Drops          *ebpf.MapSpec `ebpf:"drops"`
+	EarlyFragments *ebpf.MapSpec `ebpf:"early_fragments"`
+	FlowNotices    *ebpf.MapSpec `ebpf:"flow_notices"`
+	Flows          *ebpf.MapSpec `ebpf:"flows"`
+	Fragments      *ebpf.MapSpec `ebpf:"fragments"`
+	Identities     *ebpf.MapSpec `ebpf:"identities"`
+	Inside         *ebpf.MapSpec `ebpf:"inside"`
+	Listeners      *ebpf.MapSpec `ebpf:"listeners"`
+	LocalPods      *ebpf.MapSpec `ebpf:"local_pods"`
+	NodeMacs       *ebpf.MapSpec `ebpf:"node_macs"`
+	Nodes          *ebpf.MapSpec `ebpf:"nodes"`
+	Paths          *ebpf.MapSpec `ebpf:"paths"`
+	PodSets        *ebpf.MapSpec `ebpf:"pod_sets"`
+	Pods           *ebpf.MapSpec `ebpf:"pods"`
+	RecentClients  *ebpf.MapSpec `ebpf:"recent_clients"`
+	RecentFlows    *ebpf.MapSpec `ebpf:"recent_flows"`
+	Scratch        *ebpf.MapSpec `ebpf:"scratch"`
+	Settings       *ebpf.MapSpec `ebpf:"settings"`
+	Sources        *ebpf.MapSpec `ebpf:"sources"`
+	Strays         *ebpf.MapSpec `ebpf:"strays"`
+	Traffic        *ebpf.MapSpec `ebpf:"traffic"`
+	Uplinks        *ebpf.MapSpec `ebpf:"uplinks"`
 }
 
 // bpfVariableSpecs contains global variables before they are loaded into the kernel.
@@ -584,31 +594,32 @@ func (o *bpfObjects) Close() error {
 //
 // It can be passed to loadBpfObjects or ebpf.CollectionSpec.LoadAndAssign.
 type bpfMaps struct {
-	Addresses     *ebpf.Map `ebpf:"addresses"`
-	Chunks        *ebpf.Map `ebpf:"chunks"`
-	ClientNotices *ebpf.Map `ebpf:"client_notices"`
-	Clients       *ebpf.Map `ebpf:"clients"`
-	Drops         *ebpf.Map `ebpf:"drops"`
-	FlowNotices   *ebpf.Map `ebpf:"flow_notices"`
-	Flows         *ebpf.Map `ebpf:"flows"`
-	Fragments     *ebpf.Map `ebpf:"fragments"`
-	Identities    *ebpf.Map `ebpf:"identities"`
-	Inside        *ebpf.Map `ebpf:"inside"`
-	Listeners     *ebpf.Map `ebpf:"listeners"`
-	LocalPods     *ebpf.Map `ebpf:"local_pods"`
-	NodeMacs      *ebpf.Map `ebpf:"node_macs"`
-	Nodes         *ebpf.Map `ebpf:"nodes"`
-	Paths         *ebpf.Map `ebpf:"paths"`
-	PodSets       *ebpf.Map `ebpf:"pod_sets"`
-	Pods          *ebpf.Map `ebpf:"pods"`
-	RecentClients *ebpf.Map `ebpf:"recent_clients"`
-	RecentFlows   *ebpf.Map `ebpf:"recent_flows"`
-	Scratch       *ebpf.Map `ebpf:"scratch"`
-	Settings      *ebpf.Map `ebpf:"settings"`
-	Sources       *ebpf.Map `ebpf:"sources"`
-	Strays        *ebpf.Map `ebpf:"strays"`
-	Traffic       *ebpf.Map `ebpf:"traffic"`
-	Uplinks       *ebpf.Map `ebpf:"uplinks"`
+	Addresses      *ebpf.Map `ebpf:"addresses"`
+	Chunks         *ebpf.Map `ebpf:"chunks"`
+	ClientNotices  *ebpf.Map `ebpf:"client_notices"`
+	Clients        *ebpf.Map `ebpf:"clients"`
+	Drops          *ebpf.Map `ebpf:"drops"`
+	EarlyFragments *ebpf.Map `ebpf:"early_fragments"`
+	FlowNotices    *ebpf.Map `ebpf:"flow_notices"`
+	Flows          *ebpf.Map `ebpf:"flows"`
+	Fragments      *ebpf.Map `ebpf:"fragments"`
+	Identities     *ebpf.Map `ebpf:"identities"`
+	Inside         *ebpf.Map `ebpf:"inside"`
+	Listeners      *ebpf.Map `ebpf:"listeners"`
+	LocalPods      *ebpf.Map `ebpf:"local_pods"`
+	NodeMacs       *ebpf.Map `ebpf:"node_macs"`
+	Nodes          *ebpf.Map `ebpf:"nodes"`
+	Paths          *ebpf.Map `ebpf:"paths"`
+	PodSets        *ebpf.Map `ebpf:"pod_sets"`
+	Pods           *ebpf.Map `ebpf:"pods"`
+	RecentClients  *ebpf.Map `ebpf:"recent_clients"`
+	RecentFlows    *ebpf.Map `ebpf:"recent_flows"`
+	Scratch        *ebpf.Map `ebpf:"scratch"`
+	Settings       *ebpf.Map `ebpf:"settings"`
+	Sources        *ebpf.Map `ebpf:"sources"`
+	Strays         *ebpf.Map `ebpf:"strays"`
+	Traffic        *ebpf.Map `ebpf:"traffic"`
+	Uplinks        *ebpf.Map `ebpf:"uplinks"`
 }
 
 func (m *bpfMaps) Close() error {
@@ -618,6 +629,7 @@ func (m *bpfMaps) Close() error {
 		m.ClientNotices,
 		m.Clients,
 		m.Drops,
+		m.EarlyFragments,
 		m.FlowNotices,
 		m.Flows,
 		m.Fragments,

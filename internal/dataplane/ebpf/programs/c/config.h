@@ -16,6 +16,9 @@ struct settings {
 	__u16 tunnel_port;
 	// Set if there are several uplinks. A packet then enters the stack by the one that leads to its sender.
 	__u8 multihomed;
+	// Set while a pod of this node is to have egress and its address is not known. No unknown pod may then begin a flow
+	// to the outside, which a CNI could give the node's address after us.
+	__u8 awaits_egress_pod;
 };
 MAP(settings, ARRAY, __u32, struct settings, 1, 0);
 

@@ -102,7 +102,8 @@ INLINE int receive(struct __sk_buff *skb, struct packet *p)
 	if (note & NOTE_TURNED) {
 		p->is.sender_known = true;
 		p->is.from_inside = note & NOTE_INSIDE;
-		if (noted_cut(skb) && keep_rest(skb, p, noted_cut(skb)))
+		p->is.steered = note & NOTE_STEERED;
+		if (note & NOTE_REST && keep_rest(skb, p, noted_number(skb)))
 			return drop(p, DROP_KERNEL);
 	} else if (!is_for_this_host(skb, p) || !frame_at(skb, ETH_ALEN, ETH_ALEN, sender)) {
 		return PASS;
@@ -111,6 +112,8 @@ INLINE int receive(struct __sk_buff *skb, struct packet *p)
 	}
 	if (!parse(skb, p))
 		return PASS;
+	if (note & NOTE_EARLY && !become_early(skb, p))
+		return drop(p, DROP_KERNEL);
 	if (note & NOTE_LEAVING)
 		return FROM_SERVICE;
 	if (is_for_service(p))
@@ -157,6 +160,8 @@ int lbc_out(struct __sk_buff *skb)
 	int verdict = outbound(skb, p);
 	if (verdict == PASS && is_inside_call(p))
 		return turn(skb, p, skb->ifindex, NOTE_INSIDE);
+	if (verdict == PASS && may_lack_egress(p))
+		return drop(p, DROP_UNKNOWN_POD);
 	if (verdict == TC_ACT_SHOT)
 		return verdict;
 	// Whoever gave it a Service's address, we or nftables or a proxy, it leaves by that address's way.

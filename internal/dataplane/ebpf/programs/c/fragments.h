@@ -4,6 +4,7 @@
 #include "rewrite.h"
 
 #define FRAGMENT_TIMEOUT (5 * SECOND)
+#define MOST_EARLY 48    // of one datagram
 #define LONGEST_CUT 4088 // bpf_skb_adjust_room takes out no more
 
 INLINE void make_fragment_key(struct packet *p)
@@ -15,7 +16,7 @@ INLINE void make_fragment_key(struct packet *p)
 	key->id = p->ip.fragment_id;
 	key->protocol = p->ipv6 ? 0 : p->ip.protocol; // IPv6 may name the transport in the first fragment alone.
 	key->side = p->key.side;
-	key->zero = 0;
+	key->number = 0;
 }
 
 OUTLINE void remember_fragment(struct packet *p)
@@ -34,6 +35,78 @@ OUTLINE bool recall_fragment(struct packet *p)
 		return false;
 	p->flow = *flow;
 	return true;
+}
+
+// send_copy makes a copy of the packet arrive here anew, once the packet itself has been dealt with.
+INLINE long send_copy(struct __sk_buff *skb, struct packet *p, __u32 note, __u32 number)
+{
+	write_note(skb, note | NOTE_TURNED | (p->is.from_inside ? NOTE_INSIDE : 0), number);
+	long error = bpf_clone_redirect(skb, skb->ifindex, BPF_F_INGRESS);
+	take_note(skb);
+	return error;
+}
+
+// The verifier must see each bound on the very register that is passed to a helper.
+#define fits_early(length) \
+	({ \
+		bool fits_ = false; \
+		barrier_var(length); \
+		if ((length) >= sizeof(struct iphdr)) { \
+			barrier_var(length); \
+			fits_ = (length) <= sizeof(((struct early_fragment *)0)->bytes); \
+		} \
+		fits_; \
+	})
+
+// hold_early keeps a fragment that has overtaken the first. p->flow.packets is how many have done so before it.
+OUTLINE int hold_early(struct __sk_buff *skb, struct packet *p)
+{
+	__u64 length = p->early.length = p->ip.length;
+
+	if (p->flow.packets >= MOST_EARLY || !fits_early(length) || bpf_skb_load_bytes(skb, ETH_HLEN, p->early.bytes, length))
+		return PASS;
+	p->flow.kind = FLOW_WAITING;
+	p->flow.packets++;
+	remember_fragment(p);
+	p->tmp.fragment_key.number = p->flow.packets;
+	bpf_map_update_elem(&early_fragments, &p->tmp.fragment_key, &p->early, BPF_ANY);
+	return TC_ACT_STOLEN;
+}
+
+INLINE void call_early(struct __sk_buff *skb, struct packet *p, __u32 number)
+{
+	if (number)
+		send_copy(skb, p, NOTE_EARLY | (is_steered(p) ? NOTE_STEERED : 0), number);
+}
+
+// lead_fragments has the other fragments follow the first, also those that came before it.
+OUTLINE void lead_fragments(struct __sk_buff *skb, struct packet *p)
+{
+	make_fragment_key(p);
+	struct flow *waiting = bpf_map_lookup_elem(&fragments, &p->tmp.fragment_key);
+	if (waiting && waiting->kind == FLOW_WAITING && !older_than(p, waiting->seen, FRAGMENT_TIMEOUT))
+		call_early(skb, p, waiting->packets);
+	remember_fragment(p);
+}
+
+// become_early makes a copy of the first fragment into one that was held, and calls the next.
+OUTLINE bool become_early(struct __sk_buff *skb, struct packet *p)
+{
+	__u32 number = noted_number(skb);
+
+	call_early(skb, p, number - 1);
+	orient(p, true, SIDE_OUTER);
+	make_fragment_key(p);
+	p->tmp.fragment_key.number = number;
+	struct early_fragment *early = bpf_map_lookup_elem(&early_fragments, &p->tmp.fragment_key);
+	if (!early)
+		return false;
+	__u64 length = early->length;
+	if (!fits_early(length) || bpf_skb_change_tail(skb, ETH_HLEN + length, 0) ||
+	    bpf_skb_store_bytes(skb, ETH_HLEN, early->bytes, length, BPF_F_RECOMPUTE_CSUM))
+		return false;
+	bpf_map_delete_elem(&early_fragments, &p->tmp.fragment_key);
+	return parse_again(skb, p);
 }
 
 // Only these headers are repeated in a fragment that we make.
@@ -102,7 +175,7 @@ INLINE bool can_split(struct __sk_buff *skb, struct packet *p)
 	return ip->fragment || (ip->may_fragment && finish_checksum(skb, p));
 }
 
-// split cuts the packet down to a fragment that fits. A copy arrives here anew, with a note, and becomes the rest.
+// split cuts the packet down to a fragment that fits. A copy becomes the rest.
 INLINE long split(struct __sk_buff *skb, struct packet *p, __u32 mtu)
 {
 	__u32 headers = fragment_header_size(p), kept = (mtu - headers) & ~7;
@@ -111,8 +184,7 @@ INLINE long split(struct __sk_buff *skb, struct packet *p, __u32 mtu)
 		kept = LONGEST_CUT;
 	if (p->is.inbound && !p->ip.fragment)
 		remember_fragment(p);
-	write_note(skb, NOTE_TURNED | (p->is.inbound ? 0 : NOTE_LEAVING) | (p->is.from_inside ? NOTE_INSIDE : 0), kept);
-	if (bpf_clone_redirect(skb, skb->ifindex, BPF_F_INGRESS) || bpf_skb_change_tail(skb, ETH_HLEN + headers + kept, 0) ||
+	if (send_copy(skb, p, NOTE_REST | (p->is.inbound ? 0 : NOTE_LEAVING), kept) || bpf_skb_change_tail(skb, ETH_HLEN + headers + kept, 0) ||
 	    load_fragment_headers(skb, p) || resize_fragment(skb, p, 0, p->ip.length - headers - kept))
 		return -1;
 	p->ip.length = headers + kept;

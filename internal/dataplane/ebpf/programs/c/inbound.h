@@ -237,30 +237,48 @@ INLINE int deliver(struct __sk_buff *skb, struct packet *p)
 	return PASS;
 }
 
-// inbound takes a packet whose established flow has been looked for.
+// find_inbound_flow makes p->flow right for a first or only fragment, whose established flow has been looked for.
+INLINE int find_inbound_flow(struct __sk_buff *skb, struct packet *p)
+{
+	// nftables answers ping.
+	if (p->ip.protocol == icmp_protocol(p) && is_echo(p, p->icmp_type))
+		return PASS;
+	if (!p->is.found)
+		find_recent(p);
+	if (!is_current(p) || p->is.begins || p->is.error ||
+	    (p->flow.kind != FLOW_LOCAL && (p->flow.kind != FLOW_STEERED || is_steered(p)))) {
+		int verdict = decide(skb, p);
+		if (verdict != GO_ON)
+			return verdict;
+	}
+	if (p->flow.kind == FLOW_LOCAL && !p->is.opened && !p->is.error && !track(p))
+		return drop(p, DROP_PORT_CLASH);
+	return GO_ON;
+}
+
+INLINE int follow_first_fragment(struct __sk_buff *skb, struct packet *p)
+{
+	if (!recall_fragment(p)) {
+		p->flow.packets = 0;
+		p->flow.kind = FLOW_WAITING;
+	}
+	if (p->flow.kind == FLOW_WAITING)
+		return hold_early(skb, p);
+	p->service = p->flow.service;
+	return p->flow.kind == FLOW_FOREIGN ? PASS : GO_ON;
+}
+
 INLINE int inbound(struct __sk_buff *skb, struct packet *p)
 {
-	if (p->ip.later_fragment) {
-		if (!recall_fragment(p))
-			return PASS;
-		p->service = p->flow.service;
-	} else {
-		// nftables answers ping.
-		if (p->ip.protocol == icmp_protocol(p) && is_echo(p, p->icmp_type))
-			return PASS;
-		if (!p->is.found)
-			find_recent(p);
-		if (!is_current(p) || p->is.begins || p->is.error ||
-		    (p->flow.kind != FLOW_LOCAL && (p->flow.kind != FLOW_STEERED || is_steered(p)))) {
-			int verdict = decide(skb, p);
-			if (verdict != GO_ON)
-				return verdict;
-		}
-		if (p->flow.kind == FLOW_LOCAL && !p->is.opened && !p->is.error && !track(p))
-			return drop(p, DROP_PORT_CLASH);
-		if (p->ip.fragment)
-			remember_fragment(p);
+	int verdict = p->ip.later_fragment ? follow_first_fragment(skb, p) : find_inbound_flow(skb, p);
+
+	if (p->ip.fragment && !p->ip.later_fragment) {
+		if (verdict != GO_ON)
+			p->flow.kind = FLOW_FOREIGN;
+		lead_fragments(skb, p);
 	}
+	if (verdict != GO_ON)
+		return verdict;
 	return p->flow.kind == FLOW_LOCAL ? deliver(skb, p) : steer(skb, p);
 }
 

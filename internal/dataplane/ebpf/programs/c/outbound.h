@@ -184,6 +184,16 @@ INLINE int outbound(struct __sk_buff *skb, struct packet *p)
 	return GO_ON;
 }
 
+// may_lack_egress is true of a flow's first packet from a pod that the speaker has yet to hear of.
+INLINE bool may_lack_egress(struct packet *p)
+{
+	__u8 *source = p->ip.tuple.source;
+
+	return p->settings.awaits_egress_pod && !p->is.error && (p->is.begins || !p->is.connection) && is_inside(p, source) &&
+	       !is_inside(p, p->ip.tuple.destination) && !bpf_map_lookup_elem(&local_pods, source) &&
+	       !bpf_map_lookup_elem(&nodes, source) && !bpf_map_lookup_elem(&addresses, source);
+}
+
 // is_inside_call is true of a pod's packet for a listener. nftables would have translated it, had it passed netfilter.
 INLINE bool is_inside_call(struct packet *p)
 {

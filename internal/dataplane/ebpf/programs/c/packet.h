@@ -111,6 +111,8 @@ struct packet {
 	struct bpf_redir_neigh next_hop;
 	ip_address node __attribute__((aligned(8))), own_address;
 
+	struct early_fragment early;
+
 	// Room for one step at a time.
 	union {
 		__u8 bytes[sizeof(struct ipv6hdr) + 8 + QUOTED_BYTES];
@@ -202,19 +204,21 @@ enum note {
 	NOTE_INSIDE = 2,  // from a pod
 	NOTE_LEAVING = 4, // from a Service's address: send it on
 	NOTE_SENT = 8,    // its link and next hop are settled
+	NOTE_STEERED = 16,
+	NOTE_REST = 32,  // a copy, whose first so many bytes of payload have been sent
+	NOTE_EARLY = 64, // a copy of a first fragment, which is to become the early fragment of that number
 };
 
 // The block holds whatever the stack left there, so a note needs a long mark.
 #define NOTE_MARK_0 0x6c62632d
 #define NOTE_MARK_1 0x9d3f71a5
 
-// With cut, the packet is a copy whose first so many bytes of payload have been sent already.
-INLINE void write_note(struct __sk_buff *skb, __u32 note, __u32 cut)
+INLINE void write_note(struct __sk_buff *skb, __u32 note, __u32 number)
 {
 	skb->cb[0] = NOTE_MARK_0;
 	skb->cb[1] = NOTE_MARK_1;
 	skb->cb[2] = note;
-	skb->cb[3] = cut;
+	skb->cb[3] = number;
 }
 
 INLINE __u32 take_note(struct __sk_buff *skb)
@@ -225,7 +229,7 @@ INLINE __u32 take_note(struct __sk_buff *skb)
 	return skb->cb[2];
 }
 
-INLINE __u32 noted_cut(struct __sk_buff *skb)
+INLINE __u32 noted_number(struct __sk_buff *skb)
 {
 	return skb->cb[3];
 }

@@ -242,7 +242,7 @@ INLINE bool parse(struct __sk_buff *skb, struct packet *p)
 
 OUTLINE bool parse_again(struct __sk_buff *skb, struct packet *p)
 {
-	p->is.unsummed = false;
+	p->is.unsummed = p->is.begins = p->is.refusal = p->is.tcp_flags = 0;
 	return parse(skb, p);
 }
 

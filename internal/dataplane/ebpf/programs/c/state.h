@@ -108,6 +108,7 @@ enum drop_reason : __u64 {
 	DROP_NOT_FROM_NODE, // a wrapped packet from another host
 	DROP_MALFORMED,     // a wrapped packet that holds nothing for this node
 	DROP_KERNEL,        // the kernel would not change the packet, or had no memory
+	DROP_UNKNOWN_POD,   // see settings.awaits_egress_pod
 };
 
 struct drop_key {
@@ -123,11 +124,18 @@ struct fragment_key {
 	__u32 id;
 	__u8 protocol;
 	enum side side;
-	__u16 zero;
+	__u16 number; // in early_fragments, from 1
 };
 
-// What became of a datagram's first fragment, which alone has the ports.
-MAP(fragments, LRU_HASH, struct fragment_key, struct flow, 8192, 0);
+// What became of a datagram's first fragment, which alone has the ports. FLOW_FOREIGN if it was not taken.
+// FLOW_WAITING if it has yet to come: packets then counts the others, which wait in early_fragments.
+MAP(fragments, LRU_HASH, struct fragment_key, struct flow, 4096, 0);
+
+struct early_fragment {
+	__u32 length;
+	__u8 bytes[1500];
+};
+MAP(early_fragments, LRU_HASH, struct fragment_key, struct early_fragment, 512, 0);
 
 // What routers have said of the paths to other nodes.
 struct path {
