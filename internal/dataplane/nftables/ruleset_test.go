@@ -2,6 +2,7 @@ package nftables
 
 import (
 	"fmt"
+	"os"
 	"strings"
 	"testing"
 
@@ -9,6 +10,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/lb-controller/lb-controller/internal/cluster"
+	"github.com/lb-controller/lb-controller/internal/dataplane"
 	"github.com/lb-controller/lb-controller/internal/dataplane/dataplanetest"
 	"github.com/lb-controller/lb-controller/internal/dataplane/nftables/ruleset"
 	"github.com/lb-controller/lb-controller/pkg/ports"
@@ -136,5 +138,24 @@ func TestBlocksCoverARangeExactly(t *testing.T) {
 		if next != int(want.Last)+1 || blocks != cluster.CountBlocks(want) {
 			t.Fatalf("%v has %d blocks, up to port %d", want, blocks, next-1)
 		}
+	})
+}
+
+// The programs may be off their hook for a moment, and any pod but the connection's own would reset it.
+func TestADirectConnectionIsNotTakenUpMidway(t *testing.T) {
+	driver.EachFamily(t, func(t *testing.T, r *rig, f family) {
+		r.Serve("a1", 80)
+		r.Apply(newService("web", direct, "spec:80/tcp", "a1"))
+		conn := r.Client(f, 1).Connect(t, "tcp", vip.At(f, 80))
+		askOn(t, conn)
+		a := r.Agents[0]
+		withPrograms := *a.State.Cluster
+		withPrograms.Programs = true
+		must(t, a.Backend.Apply(dataplane.Change{Cluster: &withPrograms}))
+		must(t, a.Apply())
+		if got, err := exchange(conn, 1, silence); !os.IsTimeout(err) {
+			t.Errorf("the connection got %v, %v; want silence", got, err)
+		}
+		r.Client(f, 2).Reaches(t, "tcp", vip.At(f, 80), "a1", 80)
 	})
 }

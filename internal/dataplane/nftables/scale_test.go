@@ -129,8 +129,9 @@ func roundTripper(b *testing.B, r *rig, address dual, pod string) func() {
 		b.Cleanup(func() { unix.Close(fd) })
 		return fd
 	}
-	atClient := descriptor(r.Outside.From(0, 4000).Connect(b, "udp", address.At(0, 20000)))
-	atPod := descriptor(r.Pods[pod].From(0, 20000).Connect(b, "udp", r.Outside.Addrs.At(0, 4000)))
+	clientPort := 4000 + uint16(pod[1]-'0')
+	atClient := descriptor(r.Outside.From(0, clientPort).Connect(b, "udp", address.At(0, 20000)))
+	atPod := descriptor(r.Pods[pod].From(0, 20000).Connect(b, "udp", r.Outside.Addrs.At(0, clientPort)))
 	buffer := make([]byte, 172)
 	return func() {
 		_, _ = unix.Write(atClient, buffer)
@@ -170,7 +171,7 @@ func BenchmarkCountingCost(b *testing.B) {
 			counting, other := roundTripper(b, r, vip, "a1"), roundTripper(b, r, otherVIP, "a2")
 			timed := func(trip func()) float64 {
 				start := time.Now()
-				for range 100 {
+				for range 5 {
 					trip()
 				}
 				return float64(time.Since(start))

@@ -101,7 +101,7 @@ func (p *program) count(t Tally, w way) clause {
 
 // countRefusals adds the rules that count a pod's resets, and the errors that say it is unreachable.
 func (p *program) countRefusals(c *chain, w way) {
-	const rst, fragmentationNeeded = 0x04, 4
+	const fragmentationNeeded = 4
 	isReply := ctDirection.is(byte(expr.CtDirReply))
 	c.rule(l4protocol.is(unix.IPPROTO_TCP), tcpFlags.masked(rst).is(rst), isReply, p.count(Refusals, w))
 	unreachable := choose(p.family, append(icmpType.is(3), transport(1, 1, checksum{}).isNot(fragmentationNeeded)...), icmpType.is(1))

@@ -23,6 +23,11 @@ var (
 	forThisHost = destinationType.is(native(unix.RTN_LOCAL)...)
 )
 
+const syn, rst, ack = 0x02, 0x04, 0x10
+
+// isMidConnection tests for a TCP packet that is not a connection's first.
+var isMidConnection = append(l4protocol.is(unix.IPPROTO_TCP), tcpFlags.masked(syn|ack|rst).isNot(syn)...)
+
 // natRules serves listeners with conntrack. The nat chains see only a flow's first packet.
 func (p *program) natRules() {
 	isDNAT := ctStatus.hasAny(statusDestNAT)
@@ -82,6 +87,8 @@ func (p *program) natIn() *chain {
 		c.rule(leaveIfRestored)
 		c.rule(p.isProbe(), p.toThisHost())
 		p.admit(c)
+		// The programs are off their hook for a moment, and a pod picked here would reset the connection.
+		c.rule(podSetIs(Direct), isMidConnection, inside.lacks(client), localPods.lacks(client), drop)
 		c.rule(podSetIs(affinityMask), serving.has(currentPodSet), goTo(p.chain("nat-by-client", func(c *chain) {
 			c.rule(podSetIs(Ranged), members.has(currentPodSet, client), pod.becomes(client), deliver)
 			c.rule(jump(p.pickByClient()))
@@ -182,7 +189,6 @@ func (p *program) isProxied() clause {
 
 // unserved ends what is for no listener, which the node would else route back to the router.
 func (p *program) unserved() *chain {
-	const syn, ack, rst = 0x02, 0x10, 0x04
 	return p.chain("unserved", func(c *chain) {
 		c.rule(leaveIfRestored)
 		c.rule(p.isProxied(), p.count(Inbound, p.inbound))
@@ -192,7 +198,7 @@ func (p *program) unserved() *chain {
 		c.rule(ctState.hasNone(expr.CtStateBitNEW), forThisHost, accept)
 		c.rule(ctState.hasNone(expr.CtStateBitNEW), drop)
 		// A reset would end a connection that another node still serves.
-		c.rule(l4protocol.is(unix.IPPROTO_TCP), tcpFlags.masked(syn|ack|rst).isNot(syn), drop)
+		c.rule(isMidConnection, drop)
 		p.refuse(c)
 	})
 }
