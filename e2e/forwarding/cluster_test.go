@@ -17,7 +17,7 @@ func TestOldNodeGivesUpTheSourceAfterALabelEdit(t *testing.T) {
 	l := lab.Start(t, lab.Options{Nodes: 2, Proxy: lab.NoProxy})
 	l.Apply(lab.Layer2)
 	pods := map[*lab.Node]*lab.Pod{l.Nodes[0]: l.AddPod("sip-0", l.Nodes[0]), l.Nodes[1]: l.AddPod("sip-1", l.Nodes[1])}
-	l.Apply(balancer("sip", "ports=16384-32767/udp"))
+	l.Apply(balancer("sip", "ports=16384-32767/udp", "forwarding=nat"))
 	vip := l.WaitReady("sip")[0]
 	old, captured, port := l.WaitAnswerer(vip), l.Outside.CaptureUDP(), uint16(20000)
 	sendsFrom := func(want netip.Addr) {

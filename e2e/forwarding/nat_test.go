@@ -89,10 +89,16 @@ func TestWholeAddressCarriesOtherProtocols(t *testing.T) {
 }
 
 func TestCallKeepsItsPodAndNodeThroughScaleUpAndDrain(t *testing.T) {
+	for _, mode := range []string{"nat", "direct"} {
+		t.Run(mode, func(t *testing.T) { callKeepsItsPodAndNode(t, mode) })
+	}
+}
+
+func callKeepsItsPodAndNode(t *testing.T, mode string) {
 	l := lab.Start(t, lab.Options{})
 	l.Apply(lab.Layer2)
 	first := l.AddPod("sip-0", l.Nodes[1])
-	l.Apply(balancer("sip", "ports=16384-32767/udp"))
+	l.Apply(balancer("sip", "ports=16384-32767/udp", "forwarding="+mode))
 	vip := l.WaitReady("sip")[0]
 	const callers = 12
 	for i := range callers {

@@ -12,7 +12,7 @@ func TestFlushedRulesetIsRestored(t *testing.T) {
 	l := lab.Start(t, lab.Options{})
 	l.Apply(lab.Layer2)
 	pod := l.AddPod("sip-0", l.Nodes[0])
-	l.Apply(balancer("sip", "ports=16384-32767/udp"))
+	l.Apply(balancer("sip", "ports=16384-32767/udp", "forwarding=nat"))
 	vip := l.WaitReady("sip")[0]
 
 	// Frozen, the speaker leaves a gap in which a flow can begin.
@@ -35,7 +35,7 @@ func TestFirewallThatDropsForwardedPacketsIsReported(t *testing.T) {
 	l := lab.Start(t, lab.Options{Proxy: lab.NoProxy})
 	l.Apply(lab.Layer2)
 	pod := l.AddPod("sip-0", l.Nodes[0])
-	l.Apply(balancer("sip", "ports=16384-32767/udp"))
+	l.Apply(balancer("sip", "ports=16384-32767/udp", "forwarding=nat"))
 	l.WaitReady("sip")
 	pod.Node.Run(t, "nft", "add table inet firewall { chain through { type filter hook forward priority 0; policy drop; }; }")
 	l.WaitCondition("sip", "Degraded", true, "ForwardingBlocked", "inet firewall through", pod.Node.Name)
@@ -46,7 +46,7 @@ func TestCleanup(t *testing.T) {
 	l.Apply(lab.Layer2)
 	node := l.Nodes[0]
 	l.AddPod("sip-0", node)
-	l.Apply(balancer("sip", "ports=16384-32767/udp"))
+	l.Apply(balancer("sip", "ports=16384-32767/udp", "forwarding=nat"))
 	vip := l.WaitReady("sip")[0]
 	flow := l.LAN.Dial(lab.UDP, vip, 20000)
 	ask(t, flow)
