@@ -251,20 +251,22 @@ func TestOtherProtocolsKeepTheirPodAcrossARouter(t *testing.T) {
 	const experimental = 253 // RFC 3692
 	r := newRig(t)
 	r.routeApart()
+	r.passInvalid() // The chunks are empty, and have no checksum.
 	s := direct("all", "a2")
 	r.Apply(s)
-	// An SCTP header from port 4000 to 5000, and one chunk's.
+	// An SCTP header and one chunk's. Only the initiation has no verification tag.
 	packet := func(from, to uint16, chunk byte) []byte {
-		return []byte{byte(from >> 8), byte(from), byte(to >> 8), byte(to), 11: 0, chunk, 0, 0, 4}
+		return []byte{byte(from >> 8), byte(from), byte(to >> 8), byte(to), 7: chunk - 1, 11: 0, chunk, 0, 0, 4}
 	}
 	exchange := func(chunk byte) {
 		for f := range family(2) {
 			for _, protocol := range []int{syscall.IPPROTO_SCTP, experimental} {
 				atPod, atClient := r.Pods["a2"].ListenRaw(t, f, protocol), r.Outside.ListenRaw(t, f, protocol)
 				r.Outside.SendRaw(t, protocol, vip[f], packet(4000, 5000, chunk))
-				equal(t, "the client", senderTo(t, atPod), r.Outside.Addrs[f].String())
+				what := fmt.Sprintf("the source of chunk %d in protocol %d", chunk, protocol)
+				equal(t, what, senderTo(t, atPod), r.Outside.Addrs[f].String())
 				r.Pods["a2"].SendRaw(t, protocol, r.Outside.Addrs[f], packet(5000, 4000, chunk+1))
-				equal(t, "the answer's source", senderTo(t, atClient), vip[f].String())
+				equal(t, what+", in the answer", senderTo(t, atClient), vip[f].String())
 			}
 		}
 	}
@@ -282,6 +284,8 @@ func senderTo(t *testing.T, conn net.PacketConn) string {
 	t.Helper()
 	must(t, conn.SetReadDeadline(time.Now().Add(dataplanetest.Patience)))
 	_, from, err := conn.ReadFrom(make([]byte, 100))
-	must(t, err)
+	if err != nil {
+		return err.Error()
+	}
 	return from.String()
 }

@@ -230,9 +230,8 @@ func TestPodsWhosePacketsSkipNetfilter(t *testing.T) {
 	r := newRig(t)
 	r.Serve("a1 a2", 1000)
 	r.Outside.Serve(t, 7)
-	for i, node := range r.Nodes {
-		node.Run(t, "nft", "flush chain inet cni through") // It would take a flow that it sees half of for invalid.
-		t.Cleanup(func() { node.Run(t, "nft", "add rule inet cni through ct state invalid drop") })
+	r.passInvalid() // conntrack sees half of each flow.
+	for i := range r.Nodes {
 		r.skipNetfilter(fmt.Sprint("a", i+1))
 	}
 	r.skipNetfilter("b1")

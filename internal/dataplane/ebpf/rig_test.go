@@ -116,6 +116,14 @@ func (r rig) nft(h *host, table, body string, args ...any) {
 	r.t.Cleanup(func() { h.RunInput(r.t, "delete table "+table, "nft", "-f", "-") })
 }
 
+// passInvalid stops the nodes from dropping what conntrack does not understand.
+func (r rig) passInvalid() {
+	for _, node := range r.Nodes {
+		node.Run(r.t, "nft", "flush chain inet cni through")
+		r.t.Cleanup(func() { node.Run(r.t, "nft", "add rule inet cni through ct state invalid drop") })
+	}
+}
+
 // counted adds up the counters of a table, in packets and in bytes.
 func (r rig) counted(h *host, table string) (packets, bytes int) {
 	listing := h.RunInput(r.t, "list table "+table, "nft", "-f", "-")
