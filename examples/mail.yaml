@@ -8,7 +8,7 @@ metadata:
     lb-controller.dev/addresses: 192.0.2.225
 spec:
   type: LoadBalancer
-  ipFamilyPolicy: PreferDualStack # A family that the Service lacks would leave from the node's address.
+  ipFamilyPolicy: PreferDualStack # The pods cannot call out in a family that the Service lacks.
   selector: {app: mail}
   ports:
     - {name: smtp, port: 25}

@@ -242,3 +242,60 @@ func TestRunningOutOfEgressPorts(t *testing.T) {
 		t.Error(err)
 	}
 }
+
+func TestEgressByEqualPathsAndThroughTheAnnouncer(t *testing.T) {
+	l := lab.Start(t, lab.Options{Proxy: lab.NoProxy})
+	l.Apply(lab.BGP)
+	l.Apply(lab.Layer2)
+	l.Patch("ipaddresspools", "lan", "{spec: {replyViaAnnouncer: true}}")
+	partner := l.Outside
+	partner.AnswerProbes()
+	for _, pool := range []string{"routed", "lan"} {
+		expose(l, pool, `~egress: "true", ~pool: `+pool, "externalTrafficPolicy: Local, ports: [{port: 25}]")
+		addresses := allocated(l, pool, 2)
+		l.WaitCondition(pool, "Programmed", true, "")
+		pods := []*lab.Pod{
+			l.AddPod(pool+"-0", l.Nodes[0]), l.AddPod(pool+"-1", l.Nodes[1]), l.StartPod(lab.PodSpec{Name: pool + "-2", Node: l.Nodes[2], NotReady: true}),
+		}
+		l.WaitReady(pool)
+		for _, pod := range pods {
+			waitSendsFrom(t, pod, partner, addresses)
+		}
+		flows := callOut(t, partner, pods...)
+		l.Controller.Restart()
+		l.WaitOurs()
+		ask(t, "after the controller's restart", flows)
+	}
+
+	expose(l, "old", `~egress: "true"`, "ports: [{port: 25}]")
+	l.Patch("services", "old", "{spec: {ipFamilyPolicy: SingleStack}}")
+	addresses := allocated(l, "old", 1)
+	pod := l.AddPod("old", l.Nodes[0])
+	waitSendsFrom(t, pod, partner, addresses)
+	if answer, err := pod.Probe(lab.TCP, partner.V6, 25); err == nil {
+		t.Errorf("in a family that its Service lacks, the pod called out from %s", answer.Source)
+	}
+}
+
+// Two PBXs register from 5060, which is a listener of both.
+func TestTwoPodsCallOnePartnerFromAListenersPort(t *testing.T) {
+	l := lab.Start(t, lab.Options{Proxy: lab.NoProxy})
+	l.Apply(lab.Layer2)
+	partner := l.Outside
+	partner.AnswerProbes()
+	expose(l, "pbx", `~egress: "true"`, "ports: [{port: 5060, protocol: UDP}]")
+	addresses := allocated(l, "pbx", 2)
+	l.WaitCondition("pbx", "Programmed", true, "")
+	var flows []*lab.Flow
+	for i, node := range append(l.Nodes, l.Nodes[0]) {
+		pod := l.StartPod(lab.PodSpec{Name: fmt.Sprint("pbx-", i), Node: node, Silent: true})
+		waitSendsFrom(t, pod, partner, addresses)
+		flows = append(flows, pod.FromPort(5060).Dial(lab.UDP, partner.V4, 5060))
+		if answer, err := flows[i].Ask(); err != nil || answer.Source.Addr() != addresses[0] {
+			t.Errorf("%s on %s: %+v, %v", pod.Name, node, answer, err)
+		} else {
+			t.Logf("%s on %s came from %s", pod.Name, node, answer.Source)
+		}
+	}
+	ask(t, "once all have called", flows)
+}

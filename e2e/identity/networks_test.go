@@ -31,9 +31,9 @@ func routesOf(t *testing.T, node *lab.Node) string {
 func TestRepliesLeaveByThePoolsGateway(t *testing.T) {
 	l := lab.Start(t, lab.Options{})
 	dmz := l.AddSecondNetwork(l.Nodes[:2]...)
+	pods := []*lab.Pod{l.AddPod("shop-0", l.Nodes[0]), l.AddPod("shop-1", l.Nodes[1]), l.AddPod("shop-2", l.Nodes[2])}
 	routes := routesOf(t, l.Nodes[0])
 	applyExamples(l, "two-networks")
-	pods := []*lab.Pod{l.AddPod("shop-0", l.Nodes[0]), l.AddPod("shop-1", l.Nodes[1]), l.AddPod("shop-2", l.Nodes[2])}
 	waitServedBy(l, dmz.Far, "shop", pods...)
 	if now := routesOf(t, l.Nodes[0]); now != routes {
 		t.Errorf("the routes were\n%s\nand are\n%s", routes, now)
@@ -45,6 +45,12 @@ func TestRepliesLeaveByThePoolsGateway(t *testing.T) {
 	addresses := allocated(l, "mail", 2)
 	l.WaitCondition("mail", "Programmed", true, "")
 	waitSendsFrom(t, l.AddPod("mail", l.Nodes[2]), dmz.Far, addresses)
+
+	t.Log("Nodes that check source addresses strictly have no route back to the client by eth1.")
+	for _, node := range l.Nodes {
+		node.Sysctl(t, "net.ipv4.conf.all.rp_filter=1")
+	}
+	waitServedBy(l, dmz.Far, "shop", pods...)
 
 	t.Log("A node that loses the gateway, and keeps its link, hands the address over.")
 	lost := l.Node(l.LoadBalancer("shop").Status.Node)
