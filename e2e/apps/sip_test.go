@@ -2,6 +2,7 @@ package apps
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"net/netip"
 	"os"
@@ -21,11 +22,11 @@ const (
 var transports = []string{"u1", "t1"}
 
 func TestSIPCalls(t *testing.T) {
-	for forwarding, podCount := range map[string]int{"direct": 2, "nat": 1} {
-		t.Run(forwarding, func(t *testing.T) {
+	for forwarding, podCount := range map[string]int{"": 2, "nat": 1} {
+		t.Run(cmp.Or(forwarding, "default"), func(t *testing.T) {
 			l := lab.Start(t, lab.Options{Programs: []string{"sipp"}})
 			l.Apply(lab.Layer2)
-			addresses := expose(l, "sip", "lb-controller.dev/ports: 16384-32767/udp, lb-controller.dev/forwarding: "+forwarding,
+			addresses := expose(l, "sip", "lb-controller.dev/ports: 16384-32767/udp, lb-controller.dev/forwarding: '"+forwarding+"'",
 				"{name: udp, port: 5060, protocol: UDP}, {name: tcp, port: 5060}")
 			var pods []*lab.Pod
 			heard := map[string]func() []lab.Datagram{}

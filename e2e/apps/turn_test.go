@@ -19,7 +19,7 @@ func TestTURNRelaysOnBothPods(t *testing.T) {
 	l := lab.Start(t, lab.Options{Programs: []string{"turnserver", "turnutils_uclient", "turnutils_peer"}})
 	l.Apply(lab.BGP)
 	addresses := expose(l, "turn",
-		"lb-controller.dev/ports: 49152-50151/udp, lb-controller.dev/ports-per-pod: '500', lb-controller.dev/forwarding: direct",
+		"lb-controller.dev/ports: 49152-50151/udp, lb-controller.dev/ports-per-pod: '500'",
 		"{name: udp, port: 3478, protocol: UDP}, {name: tcp, port: 3478}")
 	serve(l, "turn", startTURN(t, l, 0, addresses), startTURN(t, l, 1, addresses))
 	wantRelayOnBothPods(t, l, addresses, relayPortsPerPod)
