@@ -54,6 +54,10 @@ type SpeakerStatus struct {
 	// load balancer that asks kube-proxy goes on doing so until every running speaker can.
 	// +optional
 	AnswersHealthChecks bool `json:"answersHealthChecks,omitempty"`
+	// DirectUnavailable is why the node runs no eBPF programs, once a Service needs them. It then serves direct as nat,
+	// which is a fault only for a Service that asked for direct.
+	// +optional
+	DirectUnavailable string `json:"directUnavailable,omitempty"`
 	// Interfaces are those on which the node can answer ARP and NDP.
 	// +optional
 	// +kubebuilder:validation:MaxItems=64

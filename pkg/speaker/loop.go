@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/lb-controller/lb-controller/api/v1beta1"
-	"github.com/lb-controller/lb-controller/internal/dataplane"
+	"github.com/lb-controller/lb-controller/internal/dataplane/ebpf"
 	"github.com/lb-controller/lb-controller/internal/kube"
 	"github.com/lb-controller/lb-controller/internal/speaker/decide"
 	"github.com/lb-controller/lb-controller/internal/speaker/host"
@@ -41,7 +41,7 @@ type loop struct {
 
 	core *decide.Core
 
-	dataplane dataplane.CountingBackend
+	dataplane *ebpf.Backend
 	responder *layer2.Responder
 	routers   *bgp.Speaker
 	checks    *healthcheck.Server
@@ -206,7 +206,7 @@ func (l *loop) outcome() decide.Outcome {
 	}
 	counted := l.meter.Verdict()
 	return decide.Outcome{
-		AnswerReport: counted.Answers, Proxied: l.proxy.Passed(),
+		AnswerReport: counted.Answers, Proxied: l.proxy.Passed(), DirectUnavailable: l.dataplane.Unavailable(),
 		Repairing: l.dataplane.Repairing, Answers: l.responder.Answers, Rivals: l.responder.Rivals(), Faults: slices.Concat(faults, l.dataplane.Faults(), counted.Faults, l.proxy.Faults()),
 		Sent: l.routers.Out, SentChanged: l.routers.Changed(), Sessions: l.routers.Sessions(), SessionsStarting: l.routers.Starting(),
 	}

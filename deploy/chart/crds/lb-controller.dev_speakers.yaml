@@ -83,6 +83,11 @@ spec:
                   AnswersHealthChecks is true when the speaker can answer a cloud's health check. A cloud's
                   load balancer that asks kube-proxy goes on doing so until every running speaker can.
                 type: boolean
+              directUnavailable:
+                description: |-
+                  DirectUnavailable is why the node runs no eBPF programs, once a Service needs them. It then serves direct as nat,
+                  which is a fault only for a Service that asked for direct.
+                type: string
               establishedSessions:
                 description: EstablishedSessions is the number of BGP sessions that
                   are up.

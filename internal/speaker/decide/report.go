@@ -43,7 +43,7 @@ func (c *Core) status(layer2Addresses int, outcome Outcome) v1beta1.SpeakerStatu
 			status.Gateways = append(status.Gateways, hop.String())
 		}
 	}
-	status.Answers = outcome.AnswerReport
+	status.Answers, status.DirectUnavailable = outcome.AnswerReport, outcome.DirectUnavailable
 	status.Faults = slices.Concat(c.rules.faults(), rivalFaults(outcome.Rivals, c.services), c.members.gateways.faults(c.Node, c.services))
 	// A node that is joining accuses nobody. Where nothing is announced, gossip decides nothing, and nobody need open its port.
 	if c.join.joined && c.members.announces() {

@@ -133,6 +133,8 @@ type Outcome struct {
 	SentChanged      []netip.Prefix
 	Sessions         []v1beta1.Session
 	SessionsStarting bool
+	// DirectUnavailable is why the data plane runs no eBPF programs, or empty.
+	DirectUnavailable string
 	// Faults are those of the links, the health checks' port and the data plane.
 	Faults []v1beta1.Fault
 	// AnswerReport is what the counters say to the other speakers.
