@@ -73,7 +73,9 @@ type site struct {
 
 func serveByBothProtocols(l *lab.Lab) site {
 	l.Apply(lab.BGP)
-	const lanPool, routedPool = "lb-controller.dev/pool: lan", "lb-controller.dev/pool: routed"
+	// The pods are on the node that fails, which a direct Service could not do without.
+	const nat = ", lb-controller.dev/forwarding: nat"
+	const lanPool, routedPool = "lb-controller.dev/pool: lan" + nat, "lb-controller.dev/pool: routed" + nat
 	applyService(l, "sip", 5060, lanPool)
 	applyService(l, "single", 5060, routedPool+", "+ranged)
 	applyService(l, "spread", 5060, routedPool)

@@ -169,11 +169,12 @@ func nextProgress(written, owed map[string]v1beta1.Progress) map[string]v1beta1.
 			next[name] = entry
 		}
 	}
-	for name, entry := range owed {
+	// In order, so that with a backlog all nodes report the same plans at a time, and each status is written once.
+	for _, name := range slices.Sorted(maps.Keys(owed)) {
 		if len(next) == MaxProgress {
 			break
 		}
-		next[name] = entry
+		next[name] = owed[name]
 	}
 	return next
 }
