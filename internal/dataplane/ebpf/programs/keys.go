@@ -15,7 +15,7 @@ const ChunkSlots = len(Chunk{}.Pods)
 // How long a silent entry of recent_flows counts, as in state.h.
 const (
 	RecentTimeout = 30 * time.Second
-	ByPodTimeout  = 120 * time.Second
+	ByPodTimeout  = 180 * time.Second
 )
 
 // Now is the time by the programs' clock.

@@ -217,6 +217,7 @@ const (
 	wrapInside
 	wrapReturn
 	wrapIntroduce
+	wrapTaken
 )
 
 const tunnelPort = 7947

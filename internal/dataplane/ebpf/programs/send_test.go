@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 	"testing"
+	"time"
 )
 
 func (n *node) overhead() int { return pick(n.self.Is6(), 52, 32) }
@@ -224,6 +225,35 @@ func TestTheAnnouncerLearnsOfAFlowBeforeItsAnswerCanCome(t *testing.T) {
 		w.veth.receive(inner)
 		w.eth0.sends(w.router, outer.hop())
 		w.reaches(outer.reply(), w.pod)
+	})
+}
+
+// Each pod of a SIP trunk registers from port 5060 with the one carrier.
+func TestWithEgressASecondCallerGetsAnotherPort(t *testing.T) {
+	onWires(t, func(w *wired) {
+		w.set.Flags = PodSetEgress
+		w.serve(w.pod, w.otherPod, w.neighbourPod)
+		w.allowEgress(1)
+		outer, moved := w.call(udp, w.service, 80), w.call(udp, w.service, firstEgressPort)
+		w.out(w.call(udp, w.pod, 8080), outer)
+		w.wait(time.Minute)
+		w.out(w.call(udp, w.otherPod, 8080), moved)
+		w.reaches(outer.reply(), w.pod)
+		w.reaches(moved.reply(), w.otherPod)
+
+		w.eth0.receive(outer.wrapped(wrapIntroduce, w.neighbour, w.self, w.neighbourPod))
+		w.eth0.sends(w.neighbour, outer.wrapped(wrapTaken, w.self, w.neighbour))
+
+		// Now as the node of the pod that comes second.
+		w.put(w.Addresses, w.service.As16(), Address{Announcer: w.neighbour.As16()})
+		outer.to, moved.to = at(w.client, 5062), at(w.client, 5062)
+		inner := outer.sentFrom(at(w.pod, 8080))
+		w.veth.receive(inner)
+		w.eth0.sends(w.neighbour, outer.hop().wrapped(wrapIntroduce, w.self, w.neighbour, w.pod))
+		w.eth0.receive(outer.hop().wrapped(wrapTaken, w.neighbour, w.self))
+		w.veth.receive(inner)
+		w.eth0.sends(w.router, moved.hop(), moved.hop())
+		w.reaches(moved.reply(), w.pod)
 	})
 }
 

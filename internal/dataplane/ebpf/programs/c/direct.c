@@ -86,11 +86,13 @@ INLINE int receive_wrapped(struct __sk_buff *skb, struct packet *p)
 	}
 	if (!bpf_map_lookup_elem(&addresses, p->ip.tuple.source))
 		return drop(p, DROP_MALFORMED);
-	if (wrapping == WRAP_INTRODUCE) {
-		orient(p, false, SIDE_OUTER);
-		introduce(p);
-	}
-	return FROM_SERVICE;
+	orient(p, false, SIDE_OUTER);
+	if (wrapping == WRAP_INTRODUCE && !introduce(p))
+		return send_back(skb, p);
+	if (wrapping != WRAP_TAKEN)
+		return FROM_SERVICE;
+	p->is.wrapped = false; // It is this node's own again, and leaves by its way.
+	return move_to_egress(skb, p) ?: FROM_SERVICE;
 }
 
 // receive gives the course of a packet that has arrived, or a verdict.
@@ -139,7 +141,7 @@ int lbc_in(struct __sk_buff *skb)
 	if (verdict == TO_SERVICE) {
 		verdict = inbound(skb, p);
 	} else if (verdict == FROM_SERVICE) {
-		orient(p, false, SIDE_OUTER);
+		p->is.inbound = false;
 		verdict = leave(skb, p);
 	}
 	return verdict == SEND ? transmit(skb, p) : verdict;

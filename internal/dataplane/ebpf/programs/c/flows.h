@@ -263,11 +263,15 @@ OUTLINE bool claim(struct packet *p, const struct flow_key *outer, const __u8 *p
 	struct flow *holder = &p->other;
 	enum tier tier = peek(p, outer);
 
-	if (tier == TIER_NONE || holder->kind == FLOW_WAITING)
-		return true;
+	if (tier == TIER_NONE || holder->kind == FLOW_WAITING) {
+		__u8 *notice = bpf_map_lookup_elem(&flow_notices, outer);
+		return !notice || !(p->set.flags & POD_SET_EGRESS) || same_address(notice, pod) || !take_pod(p, notice, 0);
+	}
 	if (same_address(holder->twin.local, pod))
 		return holder->kind == FLOW_STEERED || same_key(&holder->twin, &p->key) || is_closed(holder);
-	if (tier == TIER_RECENT && (is_closed(holder) || older_than(p, holder->seen, RECENT_TIMEOUT) || p->is.begins))
+	// A pod that has registered with a peer may be silent for long, and with egress the newcomer has other ports.
+	bool firm = p->set.flags & POD_SET_EGRESS && holder->flags & FLOW_BY_POD;
+	if (tier == TIER_RECENT && (is_closed(holder) || (!firm && (older_than(p, holder->seen, RECENT_TIMEOUT) || p->is.begins))))
 		return true;
 	if (take_pod(p, holder->twin.local, 0))
 		return false;

@@ -283,18 +283,23 @@ INLINE int inbound(struct __sk_buff *skb, struct packet *p)
 }
 
 // introduce notes, at the announcer, the pod to which the answers to a packet belong.
-INLINE void introduce(struct packet *p)
+// It fails if they are another pod's, and this one could send from another port.
+INLINE bool introduce(struct packet *p)
 {
 	__u8 *pod = p->own_address;
 
 	copy_address(pod, p->pod_key.pod);
-	if (p->is.error || p->ip.later_fragment || !find_pod_set(p, &p->key) || !claim(p, &p->key, pod) || !take_pod(p, pod, 0) ||
-	    p->pod.flags & POD_LOCAL)
-		return;
+	if (p->is.error || p->ip.later_fragment || !find_pod_set(p, &p->key))
+		return true;
+	if (!claim(p, &p->key, pod))
+		return !(p->set.flags & POD_SET_EGRESS);
+	if (!take_pod(p, pod, 0) || p->pod.flags & POD_LOCAL)
+		return true;
 	begin_flow(p, FLOW_STEERED, FLOW_BY_POD | FLOW_WITNESSED);
 	p->flow.generation--; // The answers have yet to be checked against the source ranges.
 	copy_address(p->flow.twin.local, pod);
 	copy_address(p->flow.twin.remote, p->pod.node);
 	store_recent(p);
 	adopt_client(p, pod);
+	return true;
 }

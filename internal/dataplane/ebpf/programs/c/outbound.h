@@ -18,6 +18,12 @@ INLINE bool is_still_served(struct packet *p)
 	return find_pod_set(p, &p->flow.twin) && take_pod(p, p->key.local, POD_LOCAL);
 }
 
+// The rest of a connection that we did not see begin is an answer to one that reached the pod by other means.
+INLINE bool wants_egress(struct packet *p)
+{
+	return is_set(p->local_pod.egress_address) && (p->is.begins || p->ip.protocol == IPPROTO_UDP || p->ip.protocol == icmp_protocol(p));
+}
+
 // open_identity begins a flow from a listener's port. It is PASS for any other port.
 OUTLINE int open_identity(struct packet *p)
 {
@@ -35,12 +41,14 @@ OUTLINE int open_identity(struct packet *p)
 		return PASS;
 	p->flow.service = p->service;
 	p->flow.pod_set = p->listener.pod_set;
-	// Every node's hash leads to a pod that serves alone.
-	bool stray = !(p->set.flags & POD_SET_SOLE) || !(p->pod.flags & POD_SERVING);
+	// Every node's hash leads to a pod that serves alone. But with egress, the announcer must know whose the port is.
+	bool stray = (p->set.flags & (POD_SET_SOLE | POD_SET_EGRESS)) != POD_SET_SOLE || !(p->pod.flags & POD_SERVING);
 
-	// Without a flow the packet still leaves from the Service's address.
-	if (p->is.tcp_flags & TCP_RST || !claim(p, outer, p->key.local))
+	// Without a flow the packet still leaves from the Service's address. With egress it can have another port, and a flow.
+	if (p->is.tcp_flags & TCP_RST)
 		return GO_ON;
+	if (!claim(p, outer, p->key.local))
+		return wants_egress(p) ? PASS : GO_ON;
 	if (stray)
 		p->flow.flags |= FLOW_INTRODUCE;
 	if (adopt_client(p, p->key.local))
@@ -93,10 +101,7 @@ INLINE bool find_egress_port(struct packet *p)
 
 INLINE int open_egress(struct packet *p)
 {
-	bool ping = p->ip.protocol == icmp_protocol(p);
-
-	// The rest of a connection that we did not see begin is an answer to one that reached the pod by other means.
-	if (!is_set(p->local_pod.egress_address) || !(p->is.begins || p->ip.protocol == IPPROTO_UDP || ping))
+	if (!wants_egress(p))
 		return PASS;
 	p->service = p->local_pod.egress_service;
 	p->pod_key.pod_set = 0;
@@ -182,6 +187,27 @@ INLINE int outbound(struct __sk_buff *skb, struct packet *p)
 		clamp_mss(skb, p, link_mtu(p) - tunnel_overhead(p, WRAP_STEERED));
 	}
 	return GO_ON;
+}
+
+// move_to_egress gives a packet that the announcer has sent back, and its flow, a port of the node's run.
+INLINE int move_to_egress(struct __sk_buff *skb, struct packet *p)
+{
+	if (p->is.error || p->ip.fragment || peek(p, &p->key) == TIER_NONE || p->other.kind != FLOW_LOCAL ||
+	    (p->other.flags & (FLOW_INTRODUCE | FLOW_ANSWERED)) != FLOW_INTRODUCE)
+		return drop(p, DROP_PORT_CLASH);
+	struct local_pod *pod = bpf_map_lookup_elem(&local_pods, p->other.twin.local);
+	if (!pod)
+		return drop(p, DROP_PORT_CLASH);
+	p->local_pod = *pod;
+	if (!wants_egress(p))
+		return GO_ON;
+	p->flow = p->other;
+	p->is.found = true;
+	forget(p);
+	p->key = p->flow.twin;
+	if (open_egress(p) != GO_ON)
+		return TC_ACT_SHOT;
+	return translate(skb, p, false) ? drop(p, DROP_KERNEL) : GO_ON;
 }
 
 // may_lack_egress is true of a flow's first packet from a pod that the speaker has yet to hear of.

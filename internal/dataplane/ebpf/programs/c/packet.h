@@ -48,6 +48,7 @@ enum wrapping : __u8 {
 	WRAP_INSIDE,    // the same, from a pod
 	WRAP_RETURN,    // a translated packet, for the announcer to send on
 	WRAP_INTRODUCE, // the same, and the announcer is to steer the answers to the pod that is named
+	WRAP_TAKEN,     // an introduction, sent back: another pod has those answers
 };
 
 // Follows the UDP header. The pod is there only with WRAP_INTRODUCE.

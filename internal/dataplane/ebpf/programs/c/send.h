@@ -43,6 +43,15 @@ INLINE int steer(struct __sk_buff *skb, struct packet *p)
 	return SEND;
 }
 
+// send_back aims an introduction at the node that it came from.
+INLINE int send_back(struct __sk_buff *skb, struct packet *p)
+{
+	struct node *node = bpf_map_lookup_elem(&nodes, p->node);
+
+	p->is.wrapping = WRAP_TAKEN;
+	return node && aim_at_node(skb, p, node) ? SEND : drop(p, DROP_NO_ROUTE);
+}
+
 INLINE bool in_subnet(const struct address *address, const __u8 *host)
 {
 	return is_set(address->subnet) && !((HALF(host, 0) ^ HALF(address->subnet, 0)) & HALF(address->subnet_mask, 0)) &&

@@ -50,7 +50,7 @@ SPARSE_MAP(flows, HASH, struct flow_key, struct flow, 262144);
 MAP(recent_flows, LRU_HASH, struct flow_key, struct flow, 65536, 0);
 
 #define RECENT_TIMEOUT (30 * SECOND)
-#define BY_POD_TIMEOUT (120 * SECOND)
+#define BY_POD_TIMEOUT (180 * SECOND)
 
 struct client {
 	ip_address pod;

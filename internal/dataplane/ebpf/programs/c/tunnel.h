@@ -59,7 +59,11 @@ INLINE long wrap(struct __sk_buff *skb, struct packet *p, bool resize)
 	copy_address(outer->source, p->own_address);
 	copy_address(outer->destination, p->node);
 	p->ip.traffic_class &= ~3; // Nothing would carry a congestion mark inwards.
-	if (bpf_skb_adjust_room(skb, overhead, BPF_ADJ_ROOM_MAC, flags) || store_ip_header(skb, p, outer, IPPROTO_UDP, length))
+	// One that has left the tunnel of a virtual link is still marked as wrapped, and cannot be marked again.
+	if (bpf_skb_adjust_room(skb, overhead, BPF_ADJ_ROOM_MAC, flags) &&
+	    (skb->gso_size || bpf_skb_adjust_room(skb, overhead, BPF_ADJ_ROOM_MAC, 0)))
+		return -1;
+	if (store_ip_header(skb, p, outer, IPPROTO_UDP, length))
 		return -1;
 
 	// The source port spreads flows over paths and queues, and keeps a datagram's fragments in order.
@@ -109,7 +113,7 @@ INLINE void apply_path_mtu(struct packet *p)
 }
 
 // unwrap takes a packet out of the tunnel and parses it. It leaves how it was wrapped in p->is.wrapping,
-// and the pod of an introduction in p->pod_key. Any other packet passes.
+// its sender in p->node, and the pod of an introduction in p->pod_key. Any other packet passes.
 INLINE int unwrap(struct __sk_buff *skb, struct packet *p)
 {
 	struct headers *ip = &p->ip;
@@ -124,7 +128,8 @@ INLINE int unwrap(struct __sk_buff *skb, struct packet *p)
 		return drop(p, DROP_NOT_FROM_NODE);
 	p->is.wrapping = header->wrapping;
 	copy_address(p->pod_key.pod, header->pod);
-	if (p->is.wrapping == WRAP_NONE || p->is.wrapping > WRAP_INTRODUCE || ip->transport != ETH_HLEN + ip_header_size(p) ||
+	copy_address(p->node, ip->tuple.source);
+	if (p->is.wrapping == WRAP_NONE || p->is.wrapping > WRAP_TAKEN || ip->transport != ETH_HLEN + ip_header_size(p) ||
 	    bpf_skb_adjust_room(skb, -tunnel_overhead(p, p->is.wrapping), BPF_ADJ_ROOM_MAC, BPF_F_ADJ_ROOM_FIXED_GSO) ||
 	    !parse_again(skb, p))
 		return drop(p, DROP_MALFORMED);
