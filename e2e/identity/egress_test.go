@@ -290,11 +290,12 @@ func TestTwoPodsCallOnePartnerFromAListenersPort(t *testing.T) {
 	for i, node := range append(l.Nodes, l.Nodes[0]) {
 		pod := l.StartPod(lab.PodSpec{Name: fmt.Sprint("pbx-", i), Node: node, Silent: true})
 		waitSendsFrom(t, pod, partner, addresses)
+		for _, n := range l.Nodes {
+			n.WaitPods(pod)
+		}
 		flows = append(flows, pod.FromPort(5060).Dial(lab.UDP, partner.V4, 5060))
-		if answer, err := flows[i].Ask(); err != nil || answer.Source.Addr() != addresses[0] {
+		if answer, err := flows[i].Ask(); err != nil || answer.Source.Addr() != addresses[0] || (answer.Source.Port() == 5060) != (i == 0) {
 			t.Errorf("%s on %s: %+v, %v", pod.Name, node, answer, err)
-		} else {
-			t.Logf("%s on %s came from %s", pod.Name, node, answer.Source)
 		}
 	}
 	ask(t, "once all have called", flows)
