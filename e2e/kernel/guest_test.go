@@ -18,7 +18,7 @@ import (
 
 // guest is a lab node that runs on another kernel. The node's namespace becomes its surroundings:
 //
-//	LAN ── bridge ──┬─ eth0 ─┬─ bond1 ── the guest ── eth2 ── the node's pods
+//	LAN ── bridge ──┬─ eth0 ─┬─ bond1 ── the guest ── cni0, eth2 ── the node's pods
 //	                ├─ eth1 ─┘
 //	                └─ eth3, in the guest's namespace "client"
 //
@@ -48,9 +48,10 @@ for module in /modules/*; do insmod $module; done
 mount -t 9p -o ro,trans=virtio,version=9p2000.L,cache=loose,msize=512000 host /host
 ln -s /host%[1]s/lib/modules /lib/modules
 ln -s /bin/busybox /sbin/modprobe
-modprobe -a crc32c_generic virtio_net virtio_console ip_vs
+modprobe -a crc32c_generic virtio_net virtio_console ip_vs br_netfilter
 mount -t proc proc /host/proc
 mount -t sysfs sysfs /host/sys
+mount -t bpf bpf /host/sys/fs/bpf
 mount -t devtmpfs dev /host/dev
 mount -t tmpfs netns /host/run/netns
 # In a child: the kernel shares this process's root, and runs modprobe in it.
@@ -150,15 +151,16 @@ func (g *guest) configure() {
 			link set eth0 master bond1
 			link set eth1 master bond1
 			link set bond1 up
-			link set eth2 up
+			link add cni0 up type bridge mcast_snooping 0
+			link set eth2 up master cni0
 			addr add %s/24 dev bond1
 			addr add %s/64 dev bond1 nodad
-			addr add 169.254.1.2/30 dev eth2
-			addr add fe80::2/64 dev eth2 nodad
+			addr add 169.254.1.2/30 dev cni0
+			addr add fe80::2/64 dev cni0 nodad
 			route add default via 192.0.2.1
 			route add ::/0 via 2001:db8:1::1
 			route add 10.244.1.0/24 via 169.254.1.1
-			route add fd00:10:244:1::/64 via fe80::1 dev eth2
+			route add fd00:10:244:1::/64 via fe80::1 dev cni0
 			route add 10.244.2.0/24 via %s
 			route add fd00:10:244:2::/64 via %s
 			netns add client
@@ -197,7 +199,8 @@ func (g *guest) start(p *lab.Process, moreArgs ...string) {
 	if !filepath.IsAbs(program) {
 		program = testenv.Program(g.t, program)
 	}
-	g.shell("%s %s %s %s >/dev/console 2>&1 &", strings.Join(p.Env, " "), program, strings.Join(p.Args, " "), strings.Join(moreArgs, " "))
+	g.shell("%s %s %s %s >/dev/console 2>&1 & echo $! >/run/netns/%s.pid",
+		strings.Join(p.Env, " "), program, strings.Join(p.Args, " "), strings.Join(moreArgs, " "), p.Name)
 }
 
 func (g *guest) waitHTTP(url string) {

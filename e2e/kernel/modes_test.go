@@ -75,9 +75,9 @@ func (c *cluster) nearThenFar(name string, farSeesClient bool, annotations ...st
 	}
 }
 
-func (c *cluster) readmeService() { c.nearThenFar("sip", false) }
+func (c *cluster) readmeService() { c.nearThenFar("sip", true) }
 
-func (c *cluster) direct() { c.nearThenFar("media", true, "forwarding=direct") }
+func (c *cluster) nat() { c.nearThenFar("media", false, "forwarding=nat") }
 
 func (c *cluster) settings() {
 	pods := []*lab.Pod{c.AddPod("game-0", c.guest.Node), c.AddPod("game-1", c.other)}
