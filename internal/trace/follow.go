@@ -88,7 +88,12 @@ func (r reports) anyIn(phase v1beta1.TracePhase) bool {
 func (c *checks) send(ctx context.Context, q *inquiry, probe *v1beta1.Probe) (Result, error) {
 	result, spec := *c.result, v1beta1.TraceSpec{LoadBalancer: c.subject.Name, Probe: probe}
 	// With the Local policy too: a client that has a pod keeps it when its entry node changes.
-	watchers := slices.DeleteFunc(podNodes(c.subject.Endpoints(c.Client)), func(node string) bool { return node == c.Node || !c.speakers.runsOn(node) })
+	watchers := podNodes(c.subject.Endpoints(c.Client))
+	// An answer may return through the node that announces.
+	if announcer := c.subject.Status.Node; c.subject.Direct() && !slices.Contains(watchers, announcer) {
+		watchers = append(watchers, announcer)
+	}
+	watchers = slices.DeleteFunc(watchers, func(node string) bool { return node == c.Node || !c.speakers.runsOn(node) })
 	if err := q.ask(ctx, spec, watchers...); err != nil {
 		return result, err
 	}

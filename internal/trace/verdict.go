@@ -129,8 +129,8 @@ func (v *verdict) unserved(step, node string) bool {
 	case v.reports[node].Obstacle != "":
 		return v.fail(step, node, fmt.Sprintf("Nothing on %s gave the probe a pod, and it was not routed. %s", node, v.reports[node].Obstacle), cure)
 	}
-	return v.fail(step, node, fmt.Sprintf("The probe vanished on %s before it had a pod, where no nftables rule drops it.", node),
-		cure+" An eBPF program or iptables-legacy may have dropped it: `lb-controller status` lists our own drops.")
+	return v.fail(step, node, fmt.Sprintf("The probe vanished on %s before it was seen to have a pod, where no nftables rule drops it.", node),
+		"If the CNI works in eBPF, check the pods' NetworkPolicies. Else look at our own drops in `lb-controller status`, and at iptables-legacy. "+cure)
 }
 
 // servesServices reports whether the rule is the speaker's or kube-proxy's, which drop only what they have no pod for.
@@ -196,7 +196,7 @@ func (v *verdict) steering() bool {
 		return v.pass(stepSteering, v.Node, "The cluster's proxy took it, and does not show where to.")
 	case next == "" && v.Pod == "":
 		return v.fail(stepSteering, v.Node, fmt.Sprintf("The probe was to go from %s to a pod's node (%s), and none received it.", v.Node, printable.Abridge(v.otherPodNodes(), 4, ", ")),
-			"Let the network between the nodes carry packets that have the client's and the Service's addresses, and the speakers' tunnel. `lb-controller status` lists our own drops.")
+			"Let the network between the nodes carry packets that have the client's and the Service's addresses, and the speakers' tunnel. If the pod may be on the entry node and the CNI works in eBPF, check its NetworkPolicies. `lb-controller status` lists our own drops.")
 	case v.saw(next, probe) && next != "", !watched && (isSent || v.saw("", answer)):
 		how := "with the client's address"
 		if s, ok := v.find(next, probe); ok && s.from.Addr() != v.Request.Client || isSent && sent.from.Addr() != v.Request.Client {

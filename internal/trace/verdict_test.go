@@ -54,7 +54,7 @@ func TestTheFirstStepThatFails(t *testing.T) {
 		"the entry's firewall":   {nat, ports.UDP, arrived + "node-1 Probe Dropped client pod FORWARD filter", stepSteering, "node-1", "chain FORWARD"},
 		"lost between":           {nat, ports.UDP, masqueraded, stepSteering, "node-1", "did not arrive on node-2"},
 		"lost between, direct":   {direct, ports.UDP, arrived + "node-1 Probe Sent client service", stepSteering, "node-1", "(node-2), and none received it"},
-		"no pod where steered":   {direct, ports.UDP, steered, stepPodNode, "node-2", "before it had a pod"},
+		"no pod where steered":   {direct, ports.UDP, steered, stepPodNode, "node-2", "before it was seen to have a pod"},
 		"a policy":               {nat, ports.UDP, masqueraded + "node-2 Probe Dropped entry pod cali-tw-cali1 filter", stepPodNode, "node-2", "The source is the entry node's"},
 		"a policy in eBPF":       {direct, ports.UDP, steered + "node-2 Probe Routed client pod", stepPodNode, "node-2", "NetworkPolicy in eBPF"},
 		"iptables-legacy":        {direct, ports.UDP, steered + "node-2 Probe Forwarding client pod", stepPodNode, "node-2", "iptables-legacy"},

@@ -14,8 +14,11 @@ import (
 )
 
 // guardFor is how long after the last packet for a probe's source such packets are still dropped.
-// It outlasts TCP's repeats of a SYN-ACK. The kernel keeps the time, so a speaker's death changes nothing.
+// It outlasts TCP's repeats of a SYN-ACK. The kernel keeps the time, so the rules need no speaker.
 const guardFor = 3 * time.Minute
+
+// Guard keeps what comes back for a node's probes in the cluster. The zero value is ready to use.
+type Guard struct{ egress egressGuard }
 
 var guardFamilies = []nftables.TableFamily{nftables.TableFamilyINet, nftables.TableFamilyNetdev}
 
@@ -61,13 +64,11 @@ func addGuard(family nftables.TableFamily, client netip.AddrPort, devices ...str
 func (t table) addGuardRules(chain *nftables.Chain, clients *nftables.Set, port uint16) {
 	toPort, quotesPort := equal(t.transport+2, 2, uint32(port)), equal(2*t.transport+8, 2, uint32(port))
 	patterns := []pattern{t.carries(unix.IPPROTO_TCP, toPort), t.carries(unix.IPPROTO_UDP, toPort)}
-	if t.layout == ipv4 {
-		const redirect, timeExceeded, parameterProblem = 5, 11, 12
-		patterns = append(patterns, t.carries(t.icmp, field{t.transport, 1, t.unreachable, redirect}, quotesPort),
-			t.carries(t.icmp, field{t.transport, 1, timeExceeded, parameterProblem}, quotesPort))
-	} else {
-		const parameterProblem, redirect = 4, 137
-		patterns = append(patterns, t.carries(t.icmp, field{t.transport, 1, t.unreachable, parameterProblem}, quotesPort))
+	for _, types := range t.errorTypes() {
+		patterns = append(patterns, t.carries(t.icmp, types, quotesPort))
+	}
+	if t.layout == ipv6 {
+		const redirect = 137
 		// It quotes the packet at no fixed place, and is only advice.
 		t.rule(chain, t.carries(t.icmp, equal(t.transport, 1, redirect)).expressions(), t.boundFor(clients), drop)
 	}
@@ -77,13 +78,29 @@ func (t table) addGuardRules(chain *nftables.Chain, clients *nftables.Set, port 
 	}
 }
 
-// RemoveIdleGuard takes the guard's tables away once they guard no client, and reports whether they are gone.
-func RemoveIdleGuard() (gone bool, err error) { return removeGuard(false) }
+// errorTypes match the ICMP messages that quote a packet at a fixed place.
+func (l layout) errorTypes() []field {
+	const redirect, timeExceeded, parameterProblem, parameterProblem6 = 5, 11, 12, 4
+	if l == ipv6 {
+		return []field{{l.transport, 1, l.unreachable, parameterProblem6}}
+	}
+	return []field{{l.transport, 1, l.unreachable, redirect}, {l.transport, 1, timeExceeded, parameterProblem}}
+}
+
+// RemoveIdle takes the guard's tables and program away once they guard no client, and reports whether they are gone.
+func (g *Guard) RemoveIdle() (gone bool, err error) {
+	// The tables' entries last as long as the program's, and an earlier speaker's show only there.
+	if gone, err = removeGuard(false); !gone || err != nil {
+		return false, err
+	}
+	return g.egress.remove(false)
+}
 
 // Cleanup removes all that probes may have left on the node.
 func Cleanup() error {
-	_, err := removeGuard(true)
-	return errors.Join(err, removeRedirect())
+	_, tablesErr := removeGuard(true)
+	_, programErr := new(egressGuard).remove(true)
+	return errors.Join(tablesErr, programErr, removeRedirect())
 }
 
 func removeGuard(evenInUse bool) (gone bool, err error) {

@@ -11,13 +11,13 @@ import (
 )
 
 // A socket can only send on a link. To have a frame arrive on one, it is sent on the loopback link,
-// where a filter that lasts for that one frame redirects it to the uplink's ingress.
+// where a program or filter that lasts for that one frame redirects it to the uplink's ingress.
 const (
 	loopbackIndex    = 1
 	redirectPriority = 0x6c62
 )
 
-// senderMAC is how the filter knows the frame. The loopback link's own frames have zeros there.
+// senderMAC is how the frame is known. The loopback link's own frames have zeros there.
 var senderMAC = []byte{2, 0, 0, 0, 0, 1}
 
 var redirectLock sync.Mutex
@@ -29,10 +29,27 @@ func redirectFilter() *netlink.U32 {
 }
 
 // inject has an IP packet arrive on a link, ahead of every program and rule there.
-func inject(l layout, packet []byte, uplink netlink.Link) (err error) {
+func inject(l layout, packet []byte, uplink netlink.Link) error {
 	redirectLock.Lock()
 	defer redirectLock.Unlock()
-	qdisc := &netlink.Clsact{QdiscAttrs: netlink.QdiscAttrs{LinkIndex: loopbackIndex, Handle: netlink.MakeHandle(0xffff, 0), Parent: netlink.HANDLE_CLSACT}}
+	// tcx runs ahead of every filter, and so of a CNI's program there, which would take the frame for the node's own.
+	if program, err := redirectProgram(uplink.Attrs().Index); err == nil {
+		defer program.Close()
+		if attachment, err := attachFirst(program, loopbackIndex); err == nil {
+			defer attachment.Close()
+			return sendFrame(l, packet, uplink)
+		}
+	}
+	return injectByFilter(l, packet, uplink)
+}
+
+func clsactOn(index int) netlink.Qdisc {
+	return &netlink.Clsact{QdiscAttrs: netlink.QdiscAttrs{LinkIndex: index, Handle: netlink.MakeHandle(0xffff, 0), Parent: netlink.HANDLE_CLSACT}}
+}
+
+// injectByFilter needs neither tcx nor the right to load a program.
+func injectByFilter(l layout, packet []byte, uplink netlink.Link) (err error) {
+	qdisc := clsactOn(loopbackIndex)
 	if err := netlink.QdiscAdd(qdisc); err == nil {
 		defer func() { _ = netlink.QdiscDel(qdisc) }() // An empty one does no harm.
 	} else if !errors.Is(err, unix.EEXIST) {
@@ -51,7 +68,10 @@ func inject(l layout, packet []byte, uplink netlink.Link) (err error) {
 		return fmt.Errorf("adding a filter to lo, which takes the kernel's cls_u32 and act_mirred: %w", err)
 	}
 	defer func() { err = errors.Join(err, removeRedirect()) }()
+	return sendFrame(l, packet, uplink)
+}
 
+func sendFrame(l layout, packet []byte, uplink netlink.Link) error {
 	fd, err := unix.Socket(unix.AF_PACKET, unix.SOCK_RAW|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return err

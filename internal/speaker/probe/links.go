@@ -69,6 +69,14 @@ func hasTrafficFilters(link netlink.Link) bool {
 	return err != nil || len(filters) > 0
 }
 
+// CNIHasPrograms reports whether the node has the links that Cilium or Calico's eBPF mode make.
+func CNIHasPrograms() bool {
+	return slices.ContainsFunc([]string{"cilium_host", "bpfin.cali"}, func(name string) bool {
+		_, err := netlink.LinkByName(name)
+		return err == nil
+	})
+}
+
 func isOwnAddress(ip netip.Addr) bool {
 	routes, err := netlink.RouteGet(ip.AsSlice())
 	return err == nil && len(routes) > 0 && routes[0].Type == unix.RTN_LOCAL

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lb-controller/lb-controller/api/v1beta1"
 	"github.com/lb-controller/lb-controller/internal/testenv"
 	"github.com/lb-controller/lb-controller/pkg/ports"
 )
@@ -28,6 +29,7 @@ type rig struct {
 	*testing.T
 	client, node, pod *testenv.Namespace
 	token             uint32
+	guard             Guard
 }
 
 func newRig(t *testing.T) *rig {
@@ -93,7 +95,7 @@ func (r *rig) expect(a addresses, protocol ports.Protocol, port uint16, phrases 
 	r.Helper()
 	var w *Watch
 	r.must(r.node.Do(func() (err error) {
-		if w, err = Start(r.probe(a, protocol, port)); err != nil {
+		if w, err = r.guard.Start(r.probe(a, protocol, port)); err != nil {
 			return err
 		}
 		return w.Send()
@@ -166,6 +168,50 @@ func TestAnswerThatSkipsNetfilterIsStoppedToo(t *testing.T) {
 	r.forAll(func(a addresses, protocol ports.Protocol) { r.expect(a, protocol, 80, "Answer Stopped") })
 }
 
+// Calico's and Cilium's programs redirect like this, and such a packet meets no netfilter hook at all.
+func TestWhatTCRedirectsIsStoppedToo(t *testing.T) {
+	for _, clsact := range []bool{false, true} {
+		r := newRig(t)
+		r.guard.egress.clsact = clsact
+		r.forAll(func(a addresses, protocol ports.Protocol) { r.expect(a, protocol, 80, "Answer Stopped") }) // The neighbours become known.
+		redirect := func(link string) {
+			r.node.Run(t, "sh", "-ec", `tc qdisc replace dev $0 clsact
+				for protocol in 1 6 17; do tc filter add dev $0 ingress protocol ip u32 match ip protocol $protocol 0xff action mirred egress redirect dev eth0; done
+				for protocol in 6 17; do tc filter add dev $0 ingress protocol ipv6 u32 match ip6 protocol $protocol 0xff action mirred egress redirect dev eth0; done
+				tc filter add dev $0 ingress protocol ipv6 u32 match ip6 protocol 58 0xff match u8 1 0xff at 40 action mirred egress redirect dev eth0`, link)
+		}
+		redirect("veth0")
+		r.forAll(func(a addresses, protocol ports.Protocol) {
+			r.expect(a, protocol, 80, "Answer Stopped")
+			r.expect(a, protocol, 81, "Refusal Stopped")
+		})
+		redirect("eth0")
+		r.forAll(func(a addresses, protocol ports.Protocol) { r.expect(a, protocol, 80, "Probe Stopped") })
+	}
+}
+
+func TestAFilterInjectsWhereNoProgramCan(t *testing.T) {
+	r := newRig(t)
+	r.forAll(func(a addresses, protocol ports.Protocol) {
+		p, route := r.probe(a, protocol, 80)
+		var w *Watch
+		r.must(r.node.Do(func() (err error) {
+			if w, err = r.guard.Start(p, route); err != nil {
+				return err
+			}
+			uplink, err := uplinkFor(p)
+			return errors.Join(err, injectByFilter(layoutOf(a.pod), p.first(), uplink))
+		}))
+		testenv.Eventually(t, 5*time.Second, func() error {
+			if _, ok := w.seen.find(v1beta1.PacketAnswer, v1beta1.PointStopped); !ok {
+				return errors.New("no answer has come")
+			}
+			return nil
+		})
+		r.must(r.node.Do(func() error { defer w.Close(); return w.HangUp() }))
+	})
+}
+
 func TestGuardOutlastsTheWatchAndSparesOtherPorts(t *testing.T) {
 	r, v4 := newRig(t), families["IPv4"]
 	r.forAll(func(a addresses, protocol ports.Protocol) { r.expect(a, protocol, 80, "Answer Stopped") })
@@ -189,7 +235,7 @@ func TestGuardOutlastsTheWatchAndSparesOtherPorts(t *testing.T) {
 	remove := func(want bool) {
 		t.Helper()
 		r.must(r.node.Do(func() error {
-			gone, err := RemoveIdleGuard()
+			gone, err := r.guard.RemoveIdle()
 			if gone != want {
 				t.Errorf("gone is %v", gone)
 			}
@@ -200,7 +246,9 @@ func TestGuardOutlastsTheWatchAndSparesOtherPorts(t *testing.T) {
 	for _, family := range []string{"inet", "netdev"} {
 		r.node.Run(t, "nft", fmt.Sprintf("flush set %[1]s %[2]s clients-32-300; flush set %[1]s %[2]s clients-128-300", family, guardTable))
 	}
+	r.must(r.node.Do(func() error { _, err := r.guard.egress.remove(true); return err }))
 	remove(true)
+	r.guard.egress.clsact = true // A tcx link goes with the speaker, but a filter stays.
 	r.expect(v4, ports.UDP, 80, "Answer Stopped")
 	r.must(r.node.Do(Cleanup))
 	if left := r.node.Run(t, "nft", "list", "tables") + r.node.Run(t, "tc", "qdisc"); strings.Contains(left, guardTable) || strings.Contains(left, "clsact") {
@@ -211,7 +259,7 @@ func TestGuardOutlastsTheWatchAndSparesOtherPorts(t *testing.T) {
 func TestARealFlowKeepsItsPort(t *testing.T) {
 	r := newRig(t)
 	r.node.Run(t, "conntrack", "-I", "-p", "udp", "-s", "192.0.2.100", "-d", "192.0.2.200", "--sport", "300", "--dport", "80", "-t", "60")
-	err := r.node.Do(func() error { _, err := Start(r.probe(families["IPv4"], ports.UDP, 80)); return err })
+	err := r.node.Do(func() error { _, err := r.guard.Start(r.probe(families["IPv4"], ports.UDP, 80)); return err })
 	if rules := r.node.Run(t, "nft", "list", "tables"); !errors.Is(err, ErrPortInUse) || strings.Contains(rules, guardTable) {
 		t.Errorf("got %v, with\n%s", err, rules)
 	}

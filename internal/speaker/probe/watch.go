@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"time"
 
 	"github.com/google/nftables"
 	"github.com/vishvananda/netlink"
@@ -36,14 +37,14 @@ type Watch struct {
 }
 
 // Start begins to watch. From then on, and for some minutes, nothing leaves this node for the probe's source.
-func Start(p Probe, route Route) (_ *Watch, err error) {
+func (g *Guard) Start(p Probe, route Route) (_ *Watch, err error) {
 	if isOwnAddress(p.From.Addr()) {
 		return nil, fmt.Errorf("%s is this node's own address; give that of a client outside the cluster", p.From.Addr())
 	}
 	if p.clashes(route) {
 		return nil, ErrPortInUse
 	}
-	devices, err := guard(p)
+	devices, err := g.add(p, route)
 	if err != nil {
 		return nil, err
 	}
@@ -78,6 +79,9 @@ func Start(p Probe, route Route) (_ *Watch, err error) {
 	if err = errors.Join(addWatchRules(conn, p, route, patterns, devices), conn.Flush()); err != nil {
 		return nil, fmt.Errorf("adding the rules that follow the probe: %w", err)
 	}
+	closed := make(chan struct{})
+	w.closers = append(w.closers, func() error { close(closed); return nil })
+	go w.followProgram(&g.egress, p.keys(route), closed)
 	return w, nil
 }
 
@@ -93,8 +97,8 @@ func (p Probe) clashes(route Route) bool {
 	})
 }
 
-// guard returns the links whose egress it guards, which is none on a kernel without that hook.
-func guard(p Probe) (devices []string, err error) {
+// add returns the links whose egress nftables guards, which is none on a kernel without that hook.
+func (g *Guard) add(p Probe, route Route) (devices []string, err error) {
 	exits, err := exitsFor(p)
 	if err != nil {
 		return nil, err
@@ -102,10 +106,11 @@ func guard(p Probe) (devices []string, err error) {
 	for _, link := range exits {
 		devices = append(devices, link.Attrs().Name)
 	}
-	if err := addGuard(nftables.TableFamilyNetdev, p.From, devices...); err != nil {
-		if devices = nil; slices.ContainsFunc(exits, hasTrafficFilters) {
-			return nil, fmt.Errorf("eBPF programs could send the answer past netfilter, and stopping that takes the egress hook of Linux 5.16: %w", err)
-		}
+	if err := g.egress.add(exits, p.keys(route)); err != nil && (slices.ContainsFunc(exits, hasTrafficFilters) || CNIHasPrograms()) {
+		return nil, fmt.Errorf("the CNI could send the answer past netfilter, and stopping that takes an eBPF program, and so the capability BPF: %w", err)
+	}
+	if addGuard(nftables.TableFamilyNetdev, p.From, devices...) != nil {
+		devices = nil
 	}
 	if err := addGuard(nftables.TableFamilyINet, p.From); err != nil {
 		return nil, fmt.Errorf("adding the rules that keep the answer in the cluster: %w", err)
@@ -121,6 +126,19 @@ func (w *Watch) follow(traces *traceReader) {
 		}
 		for _, e := range events {
 			w.seen.inNetfilter(e)
+		}
+	}
+}
+
+func (w *Watch) followProgram(guard *egressGuard, keys []guardKey, closed <-chan struct{}) {
+	for {
+		select {
+		case <-closed:
+			return
+		case <-time.After(10 * time.Millisecond):
+		}
+		for _, key := range keys {
+			w.seen.add(guard.dropped(key), sighting{point: v1beta1.PointStopped})
 		}
 	}
 }

@@ -14,7 +14,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/vishvananda/netlink"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/lb-controller/lb-controller/api/v1beta1"
@@ -34,9 +33,6 @@ const (
 	listenersAsked = 4
 	maxFaults      = 32
 )
-
-// bpfProxyLinks are made by Cilium and by Calico's eBPF mode. Beside those, kube-proxy's rules may be leftovers.
-var bpfProxyLinks = []string{"cilium_host", "bpfin.cali"}
 
 // strangers stand for any client. They are set aside for documentation.
 var strangers = []netip.Addr{netip.MustParseAddr("198.51.100.0"), netip.MustParseAddr("2001:db8::")}
@@ -133,16 +129,12 @@ func (c *Checker) Run(ctx context.Context) {
 			c.log.Warn("cannot tell whether the cluster's proxy forwards", "error", err)
 		}
 		failing = err != nil
-		youngest := c.settle(waits, forwarded, failing || slices.ContainsFunc(bpfProxyLinks, exists))
+		// Beside a CNI that may be the proxy, kube-proxy's rules may be leftovers.
+		youngest := c.settle(waits, forwarded, failing || probe.CNIHasPrograms())
 		if again = time.After(max(9*time.Since(start), min(50*time.Millisecond+youngest/10, time.Second))); len(waits) > 100 {
 			work = nil
 		}
 	}
-}
-
-func exists(link string) bool {
-	_, err := netlink.LinkByName(link)
-	return err == nil
 }
 
 // settle returns the age of the youngest wait. While unsure, a wait ends by itself.

@@ -40,6 +40,7 @@ type Tracer struct {
 
 	traces  kube.Traces
 	limiter *rate.Limiter
+	guard   probe.Guard
 }
 
 // Run answers until ctx ends.
@@ -65,7 +66,7 @@ func (t *Tracer) Run(ctx context.Context) {
 			return
 		case <-ticker.C:
 			if guarded {
-				gone, err := probe.RemoveIdleGuard()
+				gone, err := t.guard.RemoveIdle()
 				guarded = len(open) > 0 || !gone && err == nil
 			}
 		case <-wake:
