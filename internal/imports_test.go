@@ -129,6 +129,21 @@ func TestTheShapeOfTheCode(t *testing.T) {
 	}
 }
 
+// The scheme of every Kubernetes type doubles the size of a binary. These packages bring it in.
+func TestTheCommandLinksNoFullClientset(t *testing.T) {
+	heavy := regexp.MustCompile(`^k8s.io/client-go/(kubernetes|informers|discovery|tools/leaderelection)($|/)`)
+	s := readSources(t)
+	for _, name := range s.reach(t, "internal/cli") {
+		for _, file := range s.files[name] {
+			for _, spec := range file.Imports {
+				if heavy.MatchString(importPath(spec)) {
+					t.Errorf("%s: lb-controller would link %s", s.positions.Position(spec.Pos()), importPath(spec))
+				}
+			}
+		}
+	}
+}
+
 func impurity(node ast.Node) string {
 	switch node := node.(type) {
 	case *ast.ImportSpec:

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/netip"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -121,9 +122,9 @@ func sizeOf(t *testing.T, node *lab.Node) (s size) {
 	t.Helper()
 	var ruleset struct {
 		Nftables []map[string]struct {
-			Table string
-			Elem  []json.RawMessage
-			Flags json.RawMessage
+			Table, Name string
+			Elem        []json.RawMessage
+			Flags       json.RawMessage
 		}
 	}
 	out, err := node.Command("nft", "--json", "list", "ruleset").Output()
@@ -141,7 +142,7 @@ func sizeOf(t *testing.T, node *lab.Node) (s size) {
 				s.chains++
 			case kind == "rule":
 				s.rules++
-			case !strings.Contains(string(object.Flags), "timeout"):
+			case !strings.Contains(string(object.Flags), "timeout") && !strings.HasPrefix(object.Name, "count-"):
 				s.elements += len(object.Elem)
 			}
 		}
@@ -149,7 +150,10 @@ func sizeOf(t *testing.T, node *lab.Node) (s size) {
 	return s
 }
 
-// ourTables is our part of `nft list ruleset`.
+// counterRow only counts. The speaker removes it once it has been idle for a while.
+var counterRow = regexp.MustCompile(`\S+( \. \S+)+ counter packets \d+`)
+
+// ourTables is our part of `nft list ruleset`, without the counters.
 func ourTables(node *lab.Node) string {
 	var ours strings.Builder
 	for table := range strings.SplitSeq("\n"+node.Ruleset(), "\ntable ") {
@@ -157,7 +161,7 @@ func ourTables(node *lab.Node) string {
 			ours.WriteString(table)
 		}
 	}
-	return ours.String()
+	return counterRow.ReplaceAllString(ours.String(), "")
 }
 
 // waitForgotten waits until no node has a rule for an address, answers for it or announces it.

@@ -109,7 +109,7 @@ func (d *detector) hears(n *node) bool {
 
 func (d *detector) answered(p *peer, other *detector) {
 	now := d.node.c.clock.elapsed
-	p.heard, p.knocked, p.Renewing = now, now, false
+	p.heard, p.knocked, p.Renewing, p.Gone = now, now, false, false
 	ours := other.peer(d.node)
 	disowned := ours != nil && ours.State == gossip.Down
 	if d.phase == apart && (d.alone || other.announces() && (disowned || p.State == gossip.Down)) {
@@ -140,11 +140,12 @@ func (d *detector) unanswered(p *peer) {
 	}
 	if !d.node.reaches(p.node) {
 		if now-p.knocked >= failoverTime-gossipBeat {
+			p.Gone = true
 			d.declare(p, gossip.Down)
 		}
 		return
 	}
-	switch p.knocked = now; {
+	switch p.knocked, p.Gone = now, false; {
 	case p.Renewing:
 		d.declare(p, gossip.Blocked)
 	case p.State == gossip.Blocked:

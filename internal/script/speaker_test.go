@@ -65,7 +65,7 @@ func (s *speaker) awaitCluster() {
 		s.after(retryDelay, s.awaitCluster)
 		return
 	}
-	s.core = decide.New(decide.Options{Node: s.name, Log: s.logger()})
+	s.core = decide.New(decide.Options{Node: s.name, RestartHold: restartHold, Log: s.logger()})
 	events := s.watchCluster()
 	s.turn = func() { s.takeTurn(events()) }
 	s.gossip.beatAt = s.clock.elapsed
