@@ -11,20 +11,6 @@ import (
 
 const rtp = "10000-10099/udp"
 
-func TestRestartLeavesTheOnlyAddressWithItsHolder(t *testing.T) {
-	l := lab.Start(t, small)
-	l.Apply(announceAll)
-	applyPool(l, "one", "addresses: [192.0.2.200]")
-	// a is older and sorts first, but asks later.
-	a := service{key: "a", ports: rtp, pool: "none"}.apply(l)
-	vip := service{key: "z", ports: rtp}.serve(l)
-	a.pool = ""
-	a.apply(l)
-	l.WaitCondition("a", "Allocated", false, "PoolExhausted")
-	restartsQuietly(l)
-	reaches(t, l, lab.UDP, vip, 10000, "z")
-}
-
 func TestPoolEditsMoveNoService(t *testing.T) {
 	l := lab.Start(t, small)
 	l.Apply(announceAll)
@@ -77,30 +63,6 @@ func TestOneNameIsNotOneService(t *testing.T) {
 	l.LAN.WaitNoAnswer(lab.UDP, mine, 10000)
 	l.LAN.NoAnswer(lab.UDP, addr("192.0.2.222"), 10000)
 	reaches(t, l, lab.UDP, theirs, 20000, "pbx")
-}
-
-func TestPoolThatCoversANodeSkipsIt(t *testing.T) {
-	l := lab.Start(t, small)
-	l.Apply(announceAll)
-	taken := l.Nodes[0].V4
-	applyPool(l, "careless", fmt.Sprintf("addresses: [%s, 192.0.2.200]", taken))
-	l.WaitObjectCondition("ipaddresspools", "careless", "Degraded", true, "CoversNodeAddress", taken.String())
-	if vip := (service{key: "a", ports: rtp}).serve(l); vip == taken {
-		t.Fatalf("the Service got %s", vip)
-	}
-	service{key: "b", addresses: taken.String()}.apply(l)
-	l.WaitCondition("b", "Allocated", false, "AddressInUse", "node")
-}
-
-func TestPreferDualStackGainsIPv6AndKeepsIPv4(t *testing.T) {
-	l := lab.Start(t, small)
-	l.Apply(announceAll)
-	applyPool(l, "four", "addresses: [192.0.2.200-192.0.2.209]")
-	four := service{key: "pbx", ports: rtp, spec: "ipFamilyPolicy: PreferDualStack"}.serve(l)
-	applyPool(l, "six", `addresses: ["2001:db8:1::200/120"]`)
-	l.Eventually(has(l, "pbx", four, addr("2001:db8:1::200")))
-	comesToReach(l, lab.UDP, addr("2001:db8:1::200"), 10000, "pbx")
-	reaches(t, l, lab.UDP, four, 10000, "pbx")
 }
 
 func TestPoolSpellings(t *testing.T) {

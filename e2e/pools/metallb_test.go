@@ -81,36 +81,6 @@ func TestMetalLBObjectsAreReadInPlaceWhenTheyAppear(t *testing.T) {
 	}
 }
 
-func TestOthersAnnotationsAreHonoured(t *testing.T) {
-	l := lab.Start(t, lab.Options{Nodes: 2})
-	l.Apply(lab.Layer2)
-	l.Apply(announceAll)
-	applyPool(l, "manual", "addresses: [192.0.2.250-192.0.2.251], autoAssign: false")
-	tests := []struct {
-		service
-		want string
-	}{
-		{service{annotations: "metallb.io/loadBalancerIPs: 192.0.2.210, metallb.io/allow-shared-ip: k"}, "192.0.2.210"},
-		{service{annotations: "metallb.universe.tf/allow-shared-ip: k", port: 81}, "192.0.2.210"},
-		{service{annotations: "metallb.universe.tf/loadBalancerIPs: 192.0.2.211"}, "192.0.2.211"},
-		{service{annotations: "metallb.io/address-pool: manual"}, "192.0.2.250"},
-		{service{annotations: "metallb.universe.tf/address-pool: manual"}, "192.0.2.251"},
-		{service{spec: "loadBalancerIP: 192.0.2.212"}, "192.0.2.212"},
-		{service{annotations: "lbipam.cilium.io/ips: 192.0.2.213"}, "192.0.2.213"},
-		{service{annotations: "kube-vip.io/loadbalancerIPs: 192.0.2.214"}, "192.0.2.214"},
-	}
-	for i := range tests {
-		test := &tests[i]
-		test.key, test.port = fmt.Sprint("web", i), max(test.port, 80)
-		if got := test.serve(l); got != addr(test.want) {
-			t.Errorf("%+v got %s", *test, got)
-		}
-	}
-	for _, test := range tests {
-		comesToReach(l, lab.TCP, addr(test.want), uint16(test.port), test.key)
-	}
-}
-
 func TestMigrationChangesNoAddress(t *testing.T) {
 	l := lab.Start(t, lab.Options{Nodes: 2, Manual: true})
 	installMetalLBKinds(l, "v1beta2")

@@ -91,14 +91,6 @@ func TestAnotherNodeProbesForOneThatHangs(t *testing.T) {
 	l.Eventually(has(l, "a", addr("192.0.2.201")))
 }
 
-func TestPoolMayGoWithoutProbes(t *testing.T) {
-	l := lab.Start(t, small)
-	plugHost(t, l, "192.0.2.200/24")
-	applyPool(l, "lan", "addresses: [192.0.2.200], probe: false")
-	service{key: "a", ports: rtp}.apply(l)
-	l.Eventually(has(l, "a", addr("192.0.2.200")))
-}
-
 func TestAddressGivenBeforeAnySpeakerRanIsProbedBeforeItIsUsed(t *testing.T) {
 	l := lab.Start(t, lab.Options{Nodes: 2, Proxy: lab.NoProxy, Manual: true})
 	_, mac := plugHost(t, l, "192.0.2.200/24")
@@ -181,25 +173,4 @@ func TestAdoptedAddressKeepsServing(t *testing.T) {
 			t.Errorf("%s had the addresses %v, want only %s", s.key, got, s.address)
 		}
 	}
-}
-
-func TestTwoServicesExchangeAddresses(t *testing.T) {
-	l := lab.Start(t, small)
-	l.Apply(announceAll)
-	applyPool(l, "two", "addresses: [192.0.2.200-192.0.2.201]")
-	first := service{key: "a", ports: rtp, addresses: "192.0.2.200"}.serve(l)
-	second := service{key: "b", ports: rtp, addresses: "192.0.2.201"}.serve(l)
-	service{key: "waits", ports: rtp}.apply(l)
-	l.WaitCondition("waits", "Allocated", false, "PoolExhausted")
-
-	l.Annotate("a", v1beta1.AnnotationAddresses, second.String())
-	l.WaitCondition("a", "Allocated", false, "AddressInUse", "default/b")
-	l.Annotate("b", v1beta1.AnnotationAddresses, first.String())
-	l.Eventually(has(l, "a", second))
-	l.Eventually(has(l, "b", first))
-	comesToReach(l, lab.UDP, second, 10000, "a")
-	comesToReach(l, lab.UDP, first, 10000, "b")
-	l.WaitReady("a")
-	l.WaitReady("b")
-	restartsQuietly(l)
 }

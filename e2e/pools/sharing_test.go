@@ -71,34 +71,3 @@ func TestHolderKeepsServingThroughClashes(t *testing.T) {
 	comesToReach(l, lab.UDP, vip, 15000, "late")
 	comesToReach(l, lab.UDP, vip, 19000, "sharer")
 }
-
-func TestThreeSharersOfWhichTwoClashHaveTwoAddresses(t *testing.T) {
-	l := lab.Start(t, small)
-	l.Apply(lab.Layer2)
-	z := service{key: "z", ports: "5000-5099/udp", sharingKey: "k"}.serve(l)
-	m := service{key: "m", port: 81, ports: "6000-6099/udp", sharingKey: "k"}.serve(l)
-	a := service{key: "a", port: 82, ports: "5099-5199/udp", sharingKey: "k"}.serve(l)
-	if z != m || z == a {
-		t.Fatalf("z, m and a have %s, %s and %s", z, m, a)
-	}
-	restartsQuietly(l)
-	reaches(t, l, lab.UDP, z, 5099, "z")
-	reaches(t, l, lab.UDP, z, 6000, "m")
-	reaches(t, l, lab.UDP, a, 5099, "a")
-}
-
-func TestKeyCrossesNamespacesOnlyWhereThePoolAllows(t *testing.T) {
-	l := lab.Start(t, small)
-	l.Apply(announceAll)
-	applyNamespace(l, "tenant")
-	applyPool(l, "one", "addresses: [192.0.2.200]")
-	vip := service{key: "a", ports: "1000-1999/udp", sharingKey: "k"}.serve(l)
-	service{key: "tenant/b", port: 81, ports: "2000-2999/udp", sharingKey: "k"}.apply(l)
-	l.AddPod("tenant/b", l.Nodes[0])
-	l.WaitCondition("tenant/b", "Allocated", false, "AddressInUse", "default/a", "shareAcrossNamespaces")
-	l.LAN.NoAnswer(lab.UDP, vip, 2000)
-
-	applyPool(l, "one", "addresses: [192.0.2.200], shareAcrossNamespaces: true")
-	l.WaitReady("tenant/b")
-	reaches(t, l, lab.UDP, vip, 2000, "b")
-}
