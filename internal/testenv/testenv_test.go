@@ -47,6 +47,7 @@ func TestBridgeCarriesBothFamilies(t *testing.T) {
 }
 
 func TestFindPassesOverOldKubernetesPrograms(t *testing.T) {
+	t.Setenv("LB_TEST_QUICK", "")
 	install := func(dir, version string) string {
 		path := filepath.Join(dir, "kube-example")
 		if err := os.MkdirAll(dir, 0o755); err != nil {
