@@ -39,14 +39,15 @@ func (r *Rig) Counted(s *Service) (sum dataplane.Counts, drops map[dataplane.Dro
 
 func (b behaviour) EachPacketCountsOnceForItsService(t *testing.T) {
 	b.driver.EachMode(t, func(t *testing.T, r *Rig, f Family, mode v1beta1.Forwarding) {
-		r.Serve("a1 a2", 53, 54, 20000)
+		r.Serve("a1 b1 a2", 53, 54, 55, 20000)
 		alone, first, second := NewService("alone", mode, "20000-20099/udp", "a2").At(OtherVIP), NewService("first", mode, "spec:53/udp", "a1"), NewService("second", mode, "spec:54/udp", "a1")
-		r.Apply(alone, first, second)
+		third := NewService("third", mode, "spec:55/udp", "b1")
+		r.Apply(alone, first, second, third)
 		const size = 100
 		for s, c := range map[*Service]struct {
 			to    netip.AddrPort
 			flows uint64
-		}{alone: {OtherVIP.At(f, 20000), 1}, first: {VIP.At(f, 53), 2}, second: {VIP.At(f, 54), 3}} {
+		}{alone: {OtherVIP.At(f, 20000), 1}, first: {VIP.At(f, 53), 2}, second: {VIP.At(f, 54), 3}, third: {VIP.At(f, 55), 4}} {
 			for range c.flows {
 				conn := r.Client(f, 1).Connect(t, "udp", c.to)
 				for range 5 {

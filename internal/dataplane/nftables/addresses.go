@@ -33,9 +33,7 @@ func (t *tables) addAddress(out *elements, addr netip.Addr, address *dataplane.A
 	if out.add(ruleset.Address(addr)); address.Exclusive {
 		out.add(ruleset.PoolAddress(addr))
 	}
-	if address.Exclusive && isShared(address) {
-		out.add(ruleset.SharedAddress(addr))
-	}
+	out.add(ownersOn(address).elements(addr)...)
 	if address.Virtual {
 		out.add(ruleset.Virtual(addr)...)
 	}

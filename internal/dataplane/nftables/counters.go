@@ -1,10 +1,8 @@
 package nftables
 
 import (
-	"cmp"
 	"maps"
 	"net/netip"
-	"slices"
 	"sync"
 	"time"
 
@@ -52,7 +50,7 @@ func (b *Backend) countAt(now time.Time) (dataplane.Counters, error) {
 	c := &b.counters
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	var gains, unchanged []ruleset.Counter
+	var gains []ruleset.Counter
 	var stale []ruleset.Element
 	err := b.rules.Counters(func(counter ruleset.Counter) {
 		last := c.last[counter.Element]
@@ -63,8 +61,8 @@ func (b *Backend) countAt(now time.Time) (dataplane.Counters, error) {
 		if counter.Packets == last.Packets {
 			if now.Sub(last.changed) > idleCounter {
 				stale, last.changed = append(stale, counter.Element), now
-			} else if counter.Address.IsValid() {
-				unchanged = append(unchanged, counter)
+			} else if counter.Packets, counter.Bytes = 0, 0; counter.Address.IsValid() {
+				gains = append(gains, counter) // To see whether its address and pod still tell its Service.
 			}
 			return
 		}
@@ -77,19 +75,23 @@ func (b *Backend) countAt(now time.Time) (dataplane.Counters, error) {
 
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	byAddress := map[netip.Addr]owners{}
 	for _, gain := range gains {
-		owners := b.tables.ownersOf(gain)
+		names := b.tables.ownersOf(gain)
+		if gain.Address.IsValid() {
+			if _, known := byAddress[gain.Address]; !known {
+				byAddress[gain.Address] = ownersOn(b.tables.Addresses[gain.Address])
+			}
+			if names = []string{byAddress[gain.Address].of(gain.Pod)}; names[0] == "" {
+				stale = append(stale, gain.Element) // It keeps packets from being counted by their listener.
+				continue
+			}
+		}
 		if address := b.tables.Addresses[gain.Pod]; address != nil && address.Exclusive {
 			gain.Pod = netip.Addr{} // The proxy has not told conntrack of its pod.
 		}
-		for _, name := range owners {
-			c.add(now, name, gain)
-		}
-	}
-	// Once an address is shared, a counter by that address keeps packets from being counted by their listener.
-	for _, counter := range append(unchanged, gains...) {
-		if address := b.tables.Addresses[counter.Address]; address != nil && isShared(address) {
-			stale = append(stale, counter.Element)
+		for i := 0; i < len(names) && gain.Packets > 0; i++ {
+			c.add(now, names[i], gain)
 		}
 	}
 	// They may be gone already, with their table. If not, they are found again.
@@ -103,37 +105,6 @@ func (b *Backend) countAt(now time.Time) (dataplane.Counters, error) {
 		return b.tables.Services[key.Service] == nil || now.Sub(r.changed) > idleRow
 	})
 	return c.totals(), err
-}
-
-// ownersOf names the Services that a counter is about. Only a pod can be several Services'.
-func (t *tables) ownersOf(c ruleset.Counter) (names []string) {
-	var routes dataplane.Routes
-	switch address, pod := t.Addresses[c.Address], t.Pods[c.Pod]; {
-	case c.PodSet != 0:
-		if name, ok := t.numbers.owners[c.PodSet&ruleset.NumberMask]; ok {
-			return []string{name}
-		}
-	case address != nil && !isShared(address):
-		routes = address.Routes
-	case pod != nil && !c.Address.IsValid():
-		routes = pod.Identities
-	}
-	for r := range routes.Each {
-		if (c.Address.IsValid() || r.Direct) && !slices.Contains(names, r.Service) {
-			names = append(names, r.Service)
-		}
-	}
-	return names
-}
-
-func isShared(address *dataplane.Address) bool {
-	first := ""
-	for r := range address.Routes.Each {
-		if first = cmp.Or(first, r.Service); r.Service != first {
-			return true
-		}
-	}
-	return false
 }
 
 func (c *counters) add(now time.Time, service string, gain ruleset.Counter) {

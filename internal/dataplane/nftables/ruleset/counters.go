@@ -41,8 +41,8 @@ const (
 // maxCounters bounds the counters of one set. Packets beyond it pass uncounted.
 const maxCounters = 1 << 17
 
-// tallySets has a tally's counters. Most packets are for an address with one Service, and are counted
-// with one lookup in byAddress. For the others the listener has to be found first.
+// tallySets has a tally's counters. Mostly the address and the pod tell the Service, and a packet is counted
+// with one lookup in byAddress. Else its listener has to be found first.
 type tallySets struct{ byAddress, byPodSet, byPod set }
 
 var tallies, tallyOf = func() (all [Unproxied + 1]tallySets, of map[set]Tally) {
@@ -92,7 +92,11 @@ func (p *program) count(t Tally, w way) clause {
 		c.rule(p.find("find-listener-"+w.name, listeners, w.service))
 		w.service.byPort(c, noPodSet, currentPodSet.becomes(proxiedServices.at(w.service.addr, w.service.protocol, w.service.port)))
 		c.rule(noPodSet, back)
-		c.rule(poolAddresses.has(w.service.addr), sharedAddresses.lacks(w.service.addr),
+		var isOurs clause
+		if t == Outbound { // On a node's address, what the CNI masquerades would have the same key.
+			isOurs = poolAddresses.has(w.service.addr)
+		}
+		c.rule(isOurs, sharedAddresses.lacks(w.service.addr), sharedPods.lacks(w.service.addr, w.pod),
 			clearPodSet, sets.byAddress.count(w.service.addr, w.pod, w.service.protocol, ctDirection), back)
 		c.rule(sets.byPodSet.count(currentPodSet, w.pod, w.service.protocol, ctDirection))
 		c.rule(clearPodSet)
@@ -112,7 +116,7 @@ func (p *program) countRefusals(c *chain, w way) {
 type Counter struct {
 	Element Element
 	Tally   Tally
-	// Address is a Service's, which it has for itself.
+	// Address is a Service's.
 	Address, Pod   netip.Addr
 	PodSet         PodSet
 	Protocol       uint8

@@ -62,7 +62,12 @@ func Proxied(addr netip.Addr, protocol ports.Protocol, port uint16, service PodS
 	return []Element{key(proxied).done(), key(proxiedServices).number(uint32(service)).done()}
 }
 
-// SharedAddress says that a PoolAddress has listeners of several Services, so that it alone tells none.
+// SharedPod says that pod is behind several Services on addr, so that their packets are counted by listener.
+func SharedPod(addr, pod netip.Addr) Element {
+	return build(sharedPods, addr).addr(addr).addr(pod).done()
+}
+
+// SharedAddress is SharedPod for all pods.
 func SharedAddress(addr netip.Addr) Element { return build(sharedAddresses, addr).addr(addr).done() }
 
 // Probe leads a cloud's health checks, TCP to a port of addr, to the node itself. The ranges of

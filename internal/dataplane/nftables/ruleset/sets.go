@@ -51,6 +51,7 @@ var (
 	proxied             = define(layout{name: "proxied", key: key{address, protocol, port}})
 	proxiedServices     = define(layout{name: "proxied-services", key: key{address, protocol, port}, value: podSet})
 	restrictedAddresses = define(layout{name: "restricted-addresses", key: key{address}})
+	sharedPods          = define(layout{name: "shared-pods", key: key{address, address}})
 	sharedAddresses     = define(layout{name: "shared-addresses", key: key{address}})
 	egressPods          = define(layout{name: "egress-pods", key: key{address}})
 	blockedPods         = define(layout{name: "blocked-pods", key: key{address}})

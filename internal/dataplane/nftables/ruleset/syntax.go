@@ -126,6 +126,7 @@ func constant(value ...byte) field {
 }
 
 func (f field) hasAny(bits uint32) clause  { return f.masked(native(bits)...).isNot(native(0)...) }
+func (f field) hasAll(bits uint32) clause  { return f.masked(native(bits)...).is(native(bits)...) }
 func (f field) hasNone(bits uint32) clause { return f.masked(native(bits)...).is(native(0)...) }
 
 func (f field) becomes(value field) clause {

@@ -1,0 +1,81 @@
+package nftables
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+
+	"github.com/lb-controller/lb-controller/internal/dataplane"
+	"github.com/lb-controller/lb-controller/internal/dataplane/nftables/ruleset"
+)
+
+// owners tells whose a packet is from its Service address and its pod alone, which is all that most counters have.
+type owners struct {
+	// sole is set if the address has one Service.
+	sole string
+	// byPod is "" for a pod of several. It is nil if the cluster's proxy has one of several Services, since its pods are not known.
+	byPod map[netip.Addr]string
+}
+
+// ownersOn takes an address, which may be nil.
+func ownersOn(address *dataplane.Address) (o owners) {
+	if address == nil {
+		return o
+	}
+	several := false
+	for r := range address.Routes.Each {
+		o.sole = cmp.Or(o.sole, r.Service)
+		several = several || r.Service != o.sole
+	}
+	if !several {
+		return o
+	}
+	byPod, seen := map[netip.Addr]string{}, map[*dataplane.PodSet]bool{}
+	for r := range address.Routes.Each {
+		set := cmp.Or(r.Inside, r.Pods)
+		if set == nil {
+			return owners{}
+		}
+		for i := 0; i < len(set.Endpoints) && !seen[set]; i++ {
+			pod := set.Endpoints[i].IP
+			if owner, known := byPod[pod]; !known {
+				byPod[pod] = r.Service
+			} else if owner != r.Service {
+				byPod[pod] = ""
+			}
+		}
+		seen[set] = true
+	}
+	return owners{byPod: byPod}
+}
+
+// of is "" if the listener has to tell.
+func (o owners) of(pod netip.Addr) string { return cmp.Or(o.sole, o.byPod[pod]) }
+
+// elements has the rules count by listener where they must.
+func (o owners) elements(addr netip.Addr) (out []ruleset.Element) {
+	if o.sole == "" && o.byPod == nil {
+		return []ruleset.Element{ruleset.SharedAddress(addr)}
+	}
+	for pod, owner := range o.byPod {
+		if owner == "" {
+			out = append(out, ruleset.SharedPod(addr, pod))
+		}
+	}
+	return out
+}
+
+// ownersOf names the Services that a counter with no Service address is about. Only a pod can be several Services'.
+func (t *tables) ownersOf(c ruleset.Counter) (names []string) {
+	if name, ok := t.numbers.owners[c.PodSet&ruleset.NumberMask]; ok {
+		return []string{name}
+	}
+	if pod := t.Pods[c.Pod]; pod != nil && c.PodSet == 0 {
+		for r := range pod.Identities.Each {
+			if r.Direct && !slices.Contains(names, r.Service) {
+				names = append(names, r.Service)
+			}
+		}
+	}
+	return names
+}
