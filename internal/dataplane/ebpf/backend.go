@@ -59,9 +59,9 @@ type Backend struct {
 	unfit error
 	// poke makes Run look at the fields below, and at the watcher's news.
 	poke chan struct{}
-	// inner is told again when this differs from what it was told last.
-	toldPrograms bool
-	faults       []v1beta1.Fault
+	// These are what inner was last told of the cluster, beyond the State.
+	toldPrograms, heldBack bool
+	faults                 []v1beta1.Fault
 
 	mu     sync.Mutex
 	closed bool
@@ -113,18 +113,35 @@ func (b *Backend) pokeRun() {
 
 // Apply implements dataplane.Backend.
 func (b *Backend) Apply(change dataplane.Change) error {
-	change, err := b.apply(change, false)
+	change, err := b.apply(change, false, b.holdBackNewPods(change))
 	return errors.Join(b.inner.Apply(change), err)
 }
 
 // Retry implements dataplane.Backend.
 func (b *Backend) Retry(change dataplane.Change) error {
-	change, err := b.apply(change, true)
+	change, err := b.apply(change, true, b.holdBackNewPods(change))
 	return errors.Join(b.inner.Retry(change), err)
 }
 
+// holdBackNewPods precedes a load that egress waits for. The speaker hears of no pod during the load, so until
+// its next turn the inner back end must keep unknown pods from sending with the node's address.
+func (b *Backend) holdBackNewPods(change dataplane.Change) bool {
+	if b.kernel != nil || b.loadErr != nil || b.state.Cluster == nil {
+		return false
+	}
+	for _, address := range change.Addresses {
+		if address != nil && len(address.Egress) > 0 {
+			change.Cluster = new(*cmp.Or(change.Cluster, b.state.Cluster))
+			change.Cluster.AwaitsEgressPod = true
+			_ = b.inner.Retry(change) // It is given the change again, and then reports any failure.
+			return true
+		}
+	}
+	return false
+}
+
 // apply does this back end's part, and gives the change for the inner one.
-func (b *Backend) apply(change dataplane.Change, retry bool) (dataplane.Change, error) {
+func (b *Backend) apply(change dataplane.Change, retry, holdingBack bool) (dataplane.Change, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.options.Key != nil {
@@ -143,9 +160,13 @@ func (b *Backend) apply(change dataplane.Change, retry bool) (dataplane.Change, 
 	b.failure, b.stale = b.reconcile(change, old), false
 	b.faults = b.findFaults()
 	b.pokeRun()
-	if running := b.programsRun(); change.Cluster != nil || running != b.toldPrograms {
+	if running := b.programsRun(); change.Cluster != nil || running != b.toldPrograms || holdingBack || b.heldBack {
 		change.Cluster = new(*b.state.Cluster)
 		change.Cluster.Programs, b.toldPrograms = running, running
+	}
+	if b.heldBack = holdingBack; holdingBack {
+		change.Cluster.AwaitsEgressPod, b.stale = true, true
+		b.options.Wake()
 	}
 	return change, b.failure
 }

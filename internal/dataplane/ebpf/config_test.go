@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"maps"
 	"net/netip"
+	"strings"
 	"testing"
 
 	"pgregory.net/rapid"
@@ -30,6 +31,32 @@ func (nothing) Settled() bool                { return true }
 func (nothing) Faults() []v1beta1.Fault      { return nil }
 func (nothing) Run(context.Context) error    { return nil }
 func (nothing) Close()                       {}
+
+// recorder notes what it is told of the cluster.
+type recorder struct {
+	nothing
+	told []string
+}
+
+func (r *recorder) Retry(change dataplane.Change) error { return r.Apply(change) }
+
+func (r *recorder) Apply(change dataplane.Change) error {
+	if c := change.Cluster; c != nil {
+		r.told = append(r.told, fmt.Sprintf("programs %v, holding %v", c.Programs, c.AwaitsEgressPod))
+	}
+	return nil
+}
+
+func TestNewPodsAreHeldBackFromBeforeTheLoadUntilTheNextTurn(t *testing.T) {
+	b, resolver, inner := lone(t), dataplanetest.NewResolver("node1"), &recorder{}
+	must(t, b.Apply(resolver.Resolve()))
+	b.inner = inner
+	resolver.SetService(direct("", "").WithEgress().On("node1", "node1"))
+	for range 3 {
+		must(t, b.Apply(resolver.Resolve()))
+	}
+	equal(t, "what nftables is told", strings.Join(inner.told, "; "), "programs false, holding true; programs true, holding true; programs true, holding false")
+}
 
 // lone is node1 with no network.
 func lone(t testing.TB) *Backend {
