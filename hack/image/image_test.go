@@ -23,6 +23,8 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 	"github.com/google/go-containerregistry/pkg/v1/validate"
+
+	"github.com/lb-controller/lb-controller/internal/testenv"
 )
 
 const hello = "./testdata/hello"
@@ -30,6 +32,7 @@ const hello = "./testdata/hello"
 var machines = map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64}
 
 func TestPushServesEachArchitecture(t *testing.T) {
+	testenv.Program(t, "go")
 	t.Setenv("DOCKER_CONFIG", t.TempDir())
 	t.Setenv("HOME", keepGoDirs(t))
 	server := httptest.NewServer(registry.New(registry.Logger(log.New(io.Discard, "", 0))))
@@ -66,6 +69,7 @@ func keepGoDirs(t *testing.T) string {
 }
 
 func TestTarballsAreReproducible(t *testing.T) {
+	testenv.Program(t, "go")
 	var archives [2][]byte
 	for i := range archives {
 		dir := filepath.Join(t.TempDir(), "new")
