@@ -162,7 +162,7 @@ func TestPodsHaveLeastPrivilege(t *testing.T) {
 	}
 }
 
-var nodeCapabilities = []corev1.Capability{"NET_ADMIN", "NET_RAW", "BPF", "PERFMON"}
+var nodeCapabilities = []corev1.Capability{"NET_ADMIN", "NET_RAW", "BPF"}
 
 func TestTheBPFMountCanBeLeftOut(t *testing.T) {
 	pod := one[*appsv1.DaemonSet](t, render(t, "--set speaker.bpffs=")).Spec.Template.Spec

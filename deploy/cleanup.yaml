@@ -53,7 +53,7 @@ spec:
               type: RuntimeDefault
             capabilities:
               drop: [ALL]
-              add: [NET_ADMIN, NET_RAW, BPF, PERFMON]
+              add: [NET_ADMIN, NET_RAW, BPF]
           # Not under /sys, where the runtime's AppArmor profile forbids writing.
           volumeMounts:
             - name: bpffs
@@ -73,7 +73,7 @@ spec:
               type: RuntimeDefault
             capabilities:
               drop: [ALL]
-              add: [NET_ADMIN, NET_RAW, BPF, PERFMON]
+              add: [NET_ADMIN, NET_RAW, BPF]
           # Not under /sys, where the runtime's AppArmor profile forbids writing.
           volumeMounts:
             - name: bpffs

@@ -22,7 +22,7 @@ func newSpeakerCommand() *cobra.Command {
 		Use:   "speaker",
 		Short: "Forward and announce on one node",
 		Long: `Forward and announce on one node. It needs the host's network, NET_ADMIN and NET_RAW,
-and for direct mode BPF, PERFMON and /sys/fs/bpf.
+and for direct mode BPF and /sys/fs/bpf.
 When it ends it leaves its rules in place, so that a restart loses no packet.`,
 		Example: "  lb-controller speaker --namespace lb-system --node-name node-1",
 		Args:    cobra.NoArgs,

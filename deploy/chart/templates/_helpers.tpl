@@ -102,7 +102,7 @@ securityContext:
     type: RuntimeDefault
   capabilities:
     drop: [ALL]
-    add: [NET_ADMIN, NET_RAW, BPF, PERFMON]
+    add: [NET_ADMIN, NET_RAW, BPF]
 {{- if include "lb.bpffs" . }}
 # Not under /sys, where the runtime's AppArmor profile forbids writing.
 volumeMounts:

@@ -107,7 +107,7 @@ func (b *Backend) whyNoPrograms() string {
 	case b.loadErr != nil:
 		const longest = 300
 		cause := b.loadErr.Error()
-		return fmt.Sprintf("The eBPF programs cannot be loaded: %s. They need Linux 6.1 or later, and the capabilities BPF and PERFMON.", cause[:min(len(cause), longest)])
+		return fmt.Sprintf("The eBPF programs cannot be loaded: %s. They need Linux 6.1 or later, and the capability BPF.", cause[:min(len(cause), longest)])
 	case k == nil:
 		return ""
 	case len(b.network.uplinks) == 0:
