@@ -8,7 +8,7 @@ BPF_STRUCTS := table stray
 
 generate: generate-bpf
 
-# One little-endian object serves amd64 and arm64. The include path is for <asm/types.h> alone.
+# One little-endian object serves amd64 and arm64.
 # Without CAP_PERFMON, Linux 6.1 refuses two things that the compiler would do: overwrite a 32-bit value
 # on the stack, as with v3, and merge like branches into one with a variable offset.
 generate-bpf:
@@ -17,4 +17,4 @@ generate-bpf:
 		-cc $(BPF_CC) -strip $(BPF_STRIP) -target bpfel -go-package programs -output-stem zz_generated \
 		$(addprefix -type ,$(BPF_ENUMS) $(BPF_STRUCTS)) bpf c/direct.c -- \
 		-mcpu=v2 -mllvm -simplifycfg-sink-common=false \
-		-std=gnu2x -fno-strict-aliasing -Wall -Werror -idirafter /usr/include/$$(uname -m)-linux-gnu
+		-std=gnu2x -fno-strict-aliasing -Wall -Werror -nostdinc

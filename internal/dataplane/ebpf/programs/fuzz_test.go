@@ -81,7 +81,7 @@ func TestDamagedPacketsFareAsInTheModel(t *testing.T) {
 				n.t.Fatalf("-seed %d, round %d, inbound %t: verdict %d, want %d; drops %v\nsent %x\n got %x\nwant %x",
 					*fuzzSeed, round, inbound, got, verdict, n.drops(), frame[ethernetSize:], after[ethernetSize:], want[min(len(want), ethernetSize):])
 			}
-			outcomes[map[int32]string{dropped: "dropped", held: "held", redirected: "steered", passed: pick(bytes.Equal(after, frame), "untouched", "translated")}[got]]++
+			outcomes[map[int32]string{dropped: "dropped", stolen: "stolen", redirected: "steered", passed: pick(bytes.Equal(after, frame), "untouched", "translated")}[got]]++
 		}
 		for round := range *fuzzRounds {
 			// The model evicts nothing.
@@ -109,7 +109,7 @@ func TestDamagedPacketsFareAsInTheModel(t *testing.T) {
 				}
 			}
 		}
-		for _, outcome := range []string{"dropped", "held", "steered", "untouched", "translated"} {
+		for _, outcome := range []string{"dropped", "stolen", "steered", "untouched", "translated"} {
 			if outcomes[outcome] < *fuzzRounds/10 {
 				n.t.Errorf("too few packets were %s: %v", outcome, outcomes)
 			}

@@ -221,14 +221,14 @@ func (m *model) in(frame []byte, steered bool) (verdict int32, after []byte) {
 	name := flowName{of.protocol, from, pod}
 	state, known := m.flows[name]
 	taken, led := m.fragments[v.fragmentName()]
-	ping := v.isICMP() && v.sourcePort != nil
+	echo := v.isICMP() && v.sourcePort != nil
 	if v.fragment && !v.later {
-		m.fragments[v.fragmentName()] = !ping && (local || !steered)
+		m.fragments[v.fragmentName()] = !echo && (local || !steered)
 	}
 	switch {
 	case v.later && !led:
-		return held, frame
-	case v.later && !taken, ping, local && v.quote != nil && (!known || state.foreign):
+		return stolen, frame
+	case v.later && !taken, echo, local && v.quote != nil && (!known || state.foreign):
 		return passed, frame
 	case !local && steered:
 		return dropped, nil
@@ -267,12 +267,10 @@ func (m *model) out(frame []byte) (verdict int32, after []byte) {
 		return passed, frame
 	}
 	name := flowName{of.protocol, to, from}
-	if state, known := m.flows[name]; v.later {
-		// It follows the first.
-	} else if known && state.foreign && v.tcpFlags() != syn {
-		return passed, frame
-	} else if !known || state.foreign {
+	if state, known := m.flows[name]; !v.later && (!known || state.foreign) {
 		switch {
+		case state.foreign && v.tcpFlags() != syn:
+			return passed, frame
 		case v.quote != nil, v.isICMP() && v.sourcePort == nil, to.Addr() == m.service, to.Addr() == m.secondService:
 			return passed, frame
 		case v.tcpFlags()&(syn|ack) == syn|ack:

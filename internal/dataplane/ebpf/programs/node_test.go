@@ -236,7 +236,7 @@ func entries[K comparable, V any](n *node, m *ebpf.Map) map[K]V {
 const (
 	passed     = -1
 	dropped    = 2
-	held       = 4
+	stolen     = 4
 	redirected = 7
 )
 

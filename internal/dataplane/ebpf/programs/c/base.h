@@ -1,19 +1,15 @@
-// What every other header needs: the kernel's types, addresses, and a short way to declare a map.
+// What every other header needs: addresses, and a short way to declare a map.
 #pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
-
-#include <linux/bpf.h>
-#include <linux/pkt_cls.h>
-
-#include <bpf/bpf_endian.h>
-#include <bpf/bpf_helpers.h>
+#include "kernel.h"
 
 // A return costs as much as a hundred instructions on processors that need it mitigated. So what a known flow's
 // packet needs is inline and calls few helpers, and what has several callers elsewhere is not.
-#define INLINE static __always_inline
+#define INLINE static inline __attribute__((always_inline))
 #define OUTLINE static __attribute__((noinline))
+
+// barrier_var makes the compiler forget what it knows of a variable.
+#define barrier_var(x) asm volatile("" : "+r"(x))
 
 #define SECOND 1000000000ULL
 

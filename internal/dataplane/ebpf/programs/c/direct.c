@@ -4,8 +4,6 @@
 //
 // Each header builds on those that it includes. To follow a packet, read inbound.h and outbound.h.
 
-#include <linux/if_packet.h>
-
 #include "inbound.h"
 #include "outbound.h"
 

@@ -4,16 +4,7 @@
 // write to the stack, and follows even branches that it knows to be dead. What is in a map it does not try to know.
 #pragma once
 
-#include <linux/if_ether.h>
-#include <linux/in.h>
-#include <linux/ip.h>
-#include <linux/ipv6.h>
-#include <linux/udp.h>
-
 #include "state.h"
-
-#define AF_INET 2
-#define AF_INET6 10
 
 // A step returns GO_ON, or a verdict that ends the program.
 #define GO_ON 0
