@@ -29,12 +29,15 @@ const rtpPort = 20000
 // packets measures forwarding rates. A veth runs the whole path on the sender's core, so the rate
 // is that of one core. Our nodes also have kube-proxy's rules, as they would in a cluster.
 func packets(t lab.T) {
-	l := startLab(t, ours{}, lab.Options{Nodes: 5, Programs: []string{"conntrack", "ping"}})
+	l := startLab(t, ours{}, lab.Options{Nodes: 5, Programs: []string{"conntrack", "ping", "setpriv"}})
 	ourNode, ourOther, proxyNode, proxyOther, plainNode := l.Nodes[0], l.Nodes[1], l.Nodes[2], l.Nodes[3], l.Nodes[4]
 	l.Apply(announceByARP)
 	l.Controller.Start()
-	ourNode.Speaker.Start()
-	ourOther.Speaker.Start()
+	for _, speaker := range []*lab.Process{ourNode.Speaker, ourOther.Speaker} {
+		// The chart's capabilities, with which the verifier adds barriers against speculation.
+		speaker.Program, speaker.Args = "setpriv", slices.Concat([]string{"--bounding-set=-all,+net_admin,+net_raw,+bpf", speaker.Program}, speaker.Args)
+		speaker.Start()
+	}
 
 	sink := func(name string, node *lab.Node) *lab.Pod {
 		pod := l.StartPod(lab.PodSpec{Name: name, Node: node, Silent: true})
