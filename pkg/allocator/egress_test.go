@@ -48,7 +48,7 @@ func TestEgressPortsGiveWayToAListener(t *testing.T) {
 		c.Held = f.EgressPorts(c)
 		var got []string
 		for _, p := range c.Held {
-			got = append(got, p.Node+": "+p.Range.String())
+			got = append(got, p.Node+": "+p.String())
 		}
 		if fmt.Sprint(got) != step.want {
 			t.Errorf("beside %s: got %v, want %s", step.sharer, got, step.want)
