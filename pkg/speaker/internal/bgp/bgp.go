@@ -43,11 +43,13 @@ type Options struct {
 	othersRestartTime time.Duration
 }
 
-// What a Speaker sends is worked out by package routes.
 type (
+	// Attributes are what a route says besides its prefix and next hop.
 	Attributes = routes.Attributes
-	Routes     = routes.Changes
-	Update     = routes.Update
+	// Routes are changes to one peer's routes.
+	Routes = routes.Changes
+	// Update is a batch of changes, as package routes works them out.
+	Update = routes.Update
 )
 
 // Speaker is a node's sessions. Its methods are safe for concurrent use, and none waits for a peer.
