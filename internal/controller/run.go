@@ -41,6 +41,7 @@ func Run(ctx context.Context, options Options) error {
 	host, _ := os.Hostname() // Only a hint for people: the suffix makes the identity unique.
 	candidate := &kube.Candidate{Leases: options.Client.Leases(options.Client.Namespace), Identity: host + "_" + rand.String(8), Log: options.Log}
 	for ctx.Err() == nil && err == nil {
+		options.Log.Info("attempting to acquire the leader's Lease", "identity", candidate.Identity)
 		err = candidate.Lead(ctx, func(term context.Context) error {
 			options.Log.Info("leading", "identity", candidate.Identity)
 			metrics.leader.Set(1)

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/lb-controller/lb-controller/internal/testenv"
 	"github.com/lb-controller/lb-controller/pkg/capabilities"
 	"github.com/lb-controller/lb-controller/pkg/ports"
 	"github.com/lb-controller/lb-controller/pkg/providers"
@@ -104,12 +105,10 @@ func TestBadConfigNamesTheFieldAndTheCure(t *testing.T) {
 }
 
 func TestOnlyThePluginBinaryLinksCloudSDKs(t *testing.T) {
-	if _, err := exec.LookPath("go"); err != nil {
-		t.Skip("the go command is not on PATH")
-	}
+	goCommand := testenv.Program(t, "go")
 	sdks := []string{"github.com/aws/", "github.com/Azure/azure-sdk-for-go", "google.golang.org/api/", "github.com/gophercloud/"}
 	for dir, want := range map[string]bool{".": false, "../../cmd/lb-controller": false, "../../cmd/lb-cloud-controller-manager": true} {
-		linked, err := exec.CommandContext(t.Context(), "go", "list", "-deps", dir).CombinedOutput()
+		linked, err := exec.CommandContext(t.Context(), goCommand, "list", "-deps", dir).CombinedOutput()
 		if err != nil {
 			t.Fatalf("go list %s: %v\n%s", dir, err, linked)
 		}
