@@ -48,7 +48,7 @@ func newRig(t *testing.T) *rig {
 	}`, "nft", "-f", "-")
 	// The client owns the Service's address too, so it also counts a probe that is sent on untranslated.
 	r.client.IP(t, "addr add 192.0.2.200/24 dev eth0", "addr add 2001:db8::200/64 dev eth0")
-	r.client.RunInput(t, `table inet leaks { chain in { type filter hook prerouting priority 0;
+	r.client.RunInput(t, `table netdev leaks { chain in { type filter hook ingress device "eth0" priority 0;
 		meta l4proto {tcp, udp, icmp} counter; icmpv6 type {1, 2, 3, 4, 137} counter; }; }`, "nft", "-f", "-")
 	t.Cleanup(func() {
 		if counted := r.client.Run(t, "nft", "list", "ruleset"); strings.Count(counted, "packets 0 ") != 2 {
@@ -216,7 +216,7 @@ func TestGuardOutlastsTheWatchAndSparesOtherPorts(t *testing.T) {
 	r, v4 := newRig(t), families["IPv4"]
 	r.forAll(func(a addresses, protocol ports.Protocol) { r.expect(a, protocol, 80, "Answer Stopped") })
 	for port, passes := range map[uint16]bool{300: false, 301: true} {
-		r.client.Run(t, "nft", "add table inet spare { chain in { type filter hook prerouting priority -1; udp dport 301 drop; }; }")
+		r.client.Run(t, "nft", `add table netdev spare { chain in { type filter hook ingress device "eth0" priority -1; udp dport 301 drop; }; }`)
 		r.must(r.node.Do(func() error {
 			conn, err := net.Dial("udp", netip.AddrPortFrom(v4.client, port).String())
 			if err != nil {
