@@ -141,7 +141,7 @@ func (s *script) stateRows(args []string) (rows [][]string, err error) {
 			} else if route.Direct {
 				mode = v1beta1.ForwardingDirect
 			}
-			rows = append(rows, []string{ip.String(), route.Span.String(), short(balancer.ServiceOf(route.Service)), string(mode), s.formatPods(route)})
+			rows = append(rows, []string{ip.String(), fmt.Sprint(route.Span), short(balancer.ServiceOf(route.Service)), string(mode), s.formatPods(route)})
 		}
 	}
 	return rows, nil
