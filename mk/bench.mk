@@ -8,5 +8,5 @@ bench: ## Measure in the lab; METALLB=folder adds MetalLB, and BENCHFLAGS='-only
 SEED ?= 1
 DURATION ?= 30m
 
-storm: setup lab-commands ## Run the long fault test, with SEED=1 for DURATION=30m
-	$(GO_TEST) -timeout=0 -v ./e2e/storm -seed=$(SEED) -duration=$(DURATION) -race-detector=false
+storm: setup lab-commands ## Run the long fault test, with SEED=1 for DURATION=30m; RELEASE=binary begins with an upgrade from it
+	$(GO_TEST) -timeout=0 -v ./e2e/storm -run 'TestStorm' -seed=$(SEED) -duration=$(DURATION) -race-detector=false $(if $(RELEASE),-release=$(abspath $(RELEASE)))

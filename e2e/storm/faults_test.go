@@ -137,11 +137,11 @@ func (s *storm) killBetweenWrites() (cure func()) {
 		s.WaitGone("loadbalancers", "default.between")
 	}
 	w, leader := &workload{name: "between", pool: "between", port: 8000, fenced: true}, s.leader(nil)
-	s.create(w)
+	s.apply(w)
 	s.Eventually(func() error {
 		lb, err := lab.Get[v1beta1.LoadBalancer](s.Lab, "loadbalancers", "default.between")
 		if err == nil {
-			w.address = lb.Spec.Addresses[0].IP
+			w.addresses = []string{lb.Spec.Addresses[0].IP}
 		}
 		return err
 	})

@@ -10,18 +10,22 @@ import (
 	"github.com/lb-controller/lb-controller/internal/testenv"
 )
 
-// raceVar is set when the caller has built raceBinary already.
+// raceVar is set when the caller has built the binary with the race detector already.
 const raceVar = "LB_LAB_RACE_BUILT"
 
-// raceBinary is lb-controller with the race detector.
-func raceBinary() string { return lab.Command("lb-controller-race") }
+func binary(withRaceDetector bool) string {
+	if withRaceDetector {
+		return lab.Command("lb-controller-race")
+	}
+	return lab.Binary()
+}
 
 // buildRaceBinary must come before the private namespaces, which have no network.
 func buildRaceBinary() error {
 	if testenv.Inside() || os.Geteuid() != 0 || os.Getenv(raceVar) != "" {
 		return nil
 	}
-	build := exec.Command("go", "build", "-race", "-buildvcs=false", "-o", raceBinary(), "./cmd/lb-controller")
+	build := exec.Command("go", "build", "-race", "-buildvcs=false", "-ldflags=-s -w", "-o", binary(true), "./cmd/lb-controller")
 	build.Dir, build.Env = lab.Root(), append(os.Environ(), "CGO_ENABLED=1")
 	if out, err := build.CombinedOutput(); err != nil {
 		return fmt.Errorf("building lb-controller with the race detector: %w\n%s", err, out)
@@ -29,14 +33,10 @@ func buildRaceBinary() error {
 	return nil
 }
 
-// underRaceDetector has processes, which are yet to start, fail the storm with any report. The
-// logs are read since a process that is killed, as most here are, has no exit code to tell it by.
-func (s *storm) underRaceDetector(processes ...*lab.Process) {
-	for _, p := range processes {
-		p.Program = raceBinary()
-	}
+// failOnRaces reads the logs at the end, since a process that is killed, as most here are, has no exit code to tell a race by.
+func (s *storm) failOnRaces() {
 	s.t.Cleanup(func() {
-		for _, p := range processes {
+		for _, p := range s.ours {
 			p.Stop()
 			if _, report, found := strings.Cut(p.Log(), "WARNING: DATA RACE"); found {
 				report, _, _ = strings.Cut(report, "==================")

@@ -3,6 +3,7 @@
 package storm_test
 
 import (
+	"cmp"
 	"flag"
 	"fmt"
 	"log"
@@ -18,6 +19,7 @@ var (
 	seed     = flag.Uint64("seed", 1, "seed of the changes and the faults")
 	duration = flag.Duration("duration", 0, "how long to go on; by default until each fault has happened once")
 	race     = flag.Bool("race-detector", true, "run the controllers and the speakers under the race detector")
+	release  = flag.String("release", "", "the last release's binary, to begin with and upgrade from")
 )
 
 // pastEveryLease is added to some faults of a long storm, so that Leases and restart holds run out.
@@ -38,17 +40,25 @@ type storm struct {
 	random *rand.Rand
 	// controllers are two replicas, and their metrics ports.
 	controllers map[*lab.Process]int
-	services    map[string]*workload
-	sparePool   bool
-	pods        int
-	// streams are flows that last for the whole storm.
-	streams []*lab.Stream
+	// ours are those and the speakers. released is true while any of them is of the last release.
+	ours      []*lab.Process
+	released  bool
+	dmz       *lab.SecondNetwork
+	services  map[string]*workload
+	sparePool bool
+	pods      int
+	// streams are flows that last for the whole storm, with their answers before the present check.
+	streams map[*lab.Stream]int
 	// usage is what each process used at its first check.
 	usage map[string]usage
 }
 
 func TestStorm(t *testing.T) {
-	s := start(t)
+	s := start(t, *race, *release)
+	s.changeSome(20)
+	if s.check(); s.released {
+		s.upgrade()
+	}
 	deadline := time.Now().Add(*duration)
 	var deck []fault
 	for round := 0; round == 0 || len(deck) > 0 && *duration == 0 || time.Now().Before(deadline); round++ {
@@ -69,35 +79,55 @@ func TestStorm(t *testing.T) {
 	}
 }
 
-func start(t *testing.T) *storm {
+// start makes the cluster, with a steady Service and its stream in layer 2 and in BGP.
+func start(t *testing.T, underRaceDetector bool, release string) *storm {
 	s := &storm{
-		Lab: lab.Start(t, lab.Options{Manual: true}), t: t, random: rand.New(rand.NewPCG(*seed, 0)),
-		services: map[string]*workload{}, usage: map[string]usage{},
+		Lab: lab.Start(t, lab.Options{Manual: true}), t: t, random: rand.New(rand.NewPCG(*seed, 0)), released: release != "",
+		services: map[string]*workload{}, streams: map[*lab.Stream]int{}, usage: map[string]usage{},
 	}
+	s.dmz = s.AddSecondNetwork(s.Nodes[:2]...)
+	s.Outside.AnswerProbes()
+	s.dmz.Far.AnswerProbes()
+
 	second := s.Process(s.Control, "controller-2", lab.Binary(), append(slices.Clone(s.Controller.Args), "--metrics-address=:7959")...)
 	second.Env = s.Controller.Env
-	if *race {
-		ours := []*lab.Process{s.Controller, second}
-		for _, node := range s.Nodes {
-			ours = append(ours, node.Speaker)
-		}
-		s.underRaceDetector(ours...)
+	s.controllers = map[*lab.Process]int{s.Controller: 7958, second: 7959}
+	s.ours = []*lab.Process{s.Controller, second}
+	for _, node := range s.Nodes {
+		s.ours = append(s.ours, node.Speaker)
+	}
+	if underRaceDetector {
+		s.failOnRaces()
+	}
+	for _, p := range s.ours {
+		p.Program = cmp.Or(release, binary(underRaceDetector))
 	}
 	s.StartOurs()
 	second.Start()
-	s.controllers = map[*lab.Process]int{s.Controller: 7958, second: 7959}
 
 	s.Apply(pools)
 	s.Apply(statusFence)
 	for i, pool := range []string{"lan", "routed"} {
-		steady := &workload{name: "steady-" + pool, pool: pool, port: 5060, ports: portChoices[1]}
-		s.create(steady)
+		steady := &workload{name: "steady-" + pool, pool: pool, port: 5060, ports: portChoices[1], dual: true}
+		s.apply(steady)
 		s.addPod(steady, s.Nodes[i])
-		s.streams = append(s.streams, steady.client(s.Lab).Stream(lab.UDP, s.WaitReady(steady.name)[0], steady.ports.first, 50))
+		address := s.WaitReady(steady.name)[i]
+		s.streams[s.clientOf(address).Stream(lab.UDP, address, steady.ports.first, 50)] = 0
 	}
-	s.changeSome(20)
-	s.check()
 	return s
+}
+
+// upgrade replaces the release, one process after the other, while the changes go on.
+func (s *storm) upgrade() {
+	for _, p := range s.ours {
+		s.logf("upgrade %s", p.Name)
+		p.Program = binary(*race)
+		p.Restart()
+		s.WaitOurs()
+		s.changeSome(2)
+	}
+	s.released, s.usage = false, nil
+	s.check()
 }
 
 func (s *storm) round(number int, drawn []fault) {
