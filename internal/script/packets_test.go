@@ -137,10 +137,11 @@ func (c *cluster) proxy(entry *node, p packet) (arrivals []arrival) {
 				continue
 			}
 			pods := c.podsOf(service)
+			if service.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal {
+				pods = podsOn(entry, pods)
+			}
 			for _, pod := range takingNewClients(pods) {
-				if service.Spec.ExternalTrafficPolicy != corev1.ServiceExternalTrafficPolicyLocal || pod.Spec.NodeName == entry.name {
-					arrivals = append(arrivals, arrival{entry, pod, uint16(targetPort(port, pods))})
-				}
+				arrivals = append(arrivals, arrival{entry, pod, uint16(targetPort(port, pods))})
 			}
 		}
 	}
