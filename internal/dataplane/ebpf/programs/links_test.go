@@ -136,7 +136,7 @@ func (l *tap) receiveMerged(p packet, segmentSize int) {
 func (l *tap) read(milliseconds int) []byte {
 	for {
 		ready, err := unix.Poll([]unix.PollFd{{Fd: int32(l.fd), Events: unix.POLLIN}}, milliseconds)
-		if err == unix.EINTR { //nolint:errorlint // A system call's error is not wrapped.
+		if err == unix.EINTR {
 			continue
 		}
 		must(l.n.t, err)

@@ -10,13 +10,13 @@ import "github.com/cilium/ebpf"
 // uplink and LbcOut on its egress, ahead of any other program. Both pass a packet on with TC_ACT_UNSPEC.
 func Spec() (*ebpf.CollectionSpec, error) { return loadBpf() }
 
-// What a loaded Spec consists of.
+// Objects is what a loaded Spec consists of, and Maps the maps among that.
 type (
 	Objects = bpfObjects
 	Maps    = bpfMaps
 )
 
-// The keys and values of the maps in config.h.
+// Settings and the rest are the keys and values of the maps in config.h.
 type (
 	Settings  = bpfSettings
 	Address   = bpfAddress
@@ -39,7 +39,7 @@ type (
 	ClientKey = bpfClientKey
 )
 
-// The keys and values of the maps in state.h.
+// Flow and the rest are the keys and values of the maps in state.h.
 type (
 	Flow       = bpfFlow
 	Client     = bpfClient
