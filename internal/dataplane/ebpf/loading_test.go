@@ -82,6 +82,8 @@ func TestANodeThatCannotLoadServesByNftables(t *testing.T) {
 	r.Nodes[1].Run(t, "tc", "qdisc", "add", "dev", "eth0", "ingress")
 	t.Cleanup(func() { r.Nodes[1].Run(t, "tc", "qdisc", "del", "dev", "eth0", "ingress") })
 	r.routeApart()
+	// In nat the pod answers the entry node, by a pod network that has no tunnel here.
+	r.Router.Run(t, "nft", "insert rule inet apart through ip saddr 10.244.0.0/16 accept; insert rule inet apart through ip6 saddr fd00:244::/32 accept")
 	r.Serve("a2 a3", 80)
 	s := direct("spec:80/tcp+udp", "a2")
 	r.Apply(s)
