@@ -164,8 +164,9 @@ func TestPodsHaveLeastPrivilege(t *testing.T) {
 
 var nodeCapabilities = []corev1.Capability{"NET_ADMIN", "NET_RAW", "BPF"}
 
-func TestTheBPFMountCanBeLeftOut(t *testing.T) {
-	pod := one[*appsv1.DaemonSet](t, render(t, "--set speaker.bpffs=")).Spec.Template.Spec
+func TestTheRightsForEBPFCanBeLeftOut(t *testing.T) {
+	pod := one[*appsv1.DaemonSet](t, render(t, "--set speaker.bpffs= --set speaker.capabilities={NET_ADMIN,NET_RAW}")).Spec.Template.Spec
+	checkPod(t, pod, nodeCapabilities[:2])
 	if len(pod.Volumes)+len(pod.Containers[0].VolumeMounts) > 0 {
 		t.Errorf("the speaker has %v and %v", pod.Volumes, pod.Containers[0].VolumeMounts)
 	}

@@ -50,6 +50,7 @@ controller:
 speaker:
   cleanup: false
   bpffs: /sys/fs/bpf
+  capabilities: [NET_ADMIN, NET_RAW, BPF]
   metricsPort: 7957
   maxUnavailable: 1
   extraArgs: []

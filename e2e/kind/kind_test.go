@@ -29,6 +29,7 @@ func TestKind(t *testing.T) {
 	for _, archive := range archives {
 		run(t, "kind", "load", "image-archive", "--name", cluster, archive)
 	}
+	mountBPFFS(t)
 	host := newOutside(t, cluster, filepath.Join(images, "echo-"+runtime.GOARCH+".tar"))
 	host.startRouter(t)
 
@@ -201,7 +202,14 @@ func directForwarding(t *testing.T, host outside) {
 	checkHealth(t)
 }
 
-// withoutBPFFS takes the bpffs from a node, whose speaker must start and serve all the same.
+// mountBPFFS does what systemd does on a machine, but not in a container.
+func mountBPFFS(t *testing.T) {
+	for _, node := range nodes(t) {
+		run(t, "docker", "exec", node, "sh", "-c", "mountpoint -q /sys/fs/bpf || mount -t bpf bpf /sys/fs/bpf")
+	}
+}
+
+// withoutBPFFS takes the bpffs from the nodes, whose speakers must start and serve all the same.
 func withoutBPFFS(t *testing.T, host outside) {
 	upgrade(t, "--set", "speaker.cleanup=true")
 	for _, node := range nodes(t) {
@@ -221,9 +229,7 @@ func withoutBPFFS(t *testing.T, host outside) {
 			}
 		}
 	}
-	for _, node := range nodes(t) {
-		run(t, "docker", "exec", node, "mount", "-t", "bpf", "bpf", "/sys/fs/bpf")
-	}
+	mountBPFFS(t)
 	kubectl(t, "-n %s rollout restart daemonset/lb-controller-speaker", namespace)
 	awaitRollout(t)
 }

@@ -102,7 +102,7 @@ securityContext:
     type: RuntimeDefault
   capabilities:
     drop: [ALL]
-    add: [NET_ADMIN, NET_RAW, BPF]
+    add: [{{ dig "capabilities" (list "NET_ADMIN" "NET_RAW" "BPF") .Values.speaker | join ", " }}]
 {{- if include "lb.bpffs" . }}
 # Not under /sys, where the runtime's AppArmor profile forbids writing.
 volumeMounts:
