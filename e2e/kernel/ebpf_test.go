@@ -81,7 +81,7 @@ func (c *cluster) clsact() {
 	before, programs := fmt.Sprint(exchange()), c.guest.shell("ls /sys/fs/bpf/lb-controller/*/program-*")
 	c.guest.shell("pid=$(cat /run/netns/%s.pid); kill $pid; while [ -e /proc/$pid/exe ]; do sleep 0.2; done", c.guest.Speaker.Name)
 	equal(c.t, "the pods while no speaker runs", fmt.Sprint(exchange()), before)
-	c.guest.start(c.guest.Speaker)
+	c.guest.startSpeaker()
 	c.guest.waitHTTP("http://127.0.0.1:7957/readyz")
 	equal(c.t, "the pods after the restart", fmt.Sprint(exchange()), before)
 	if now := c.guest.shell("ls /sys/fs/bpf/lb-controller/*/program-*"); now == programs || len(strings.Fields(now)) != 2 {

@@ -203,6 +203,13 @@ func (g *guest) start(p *lab.Process, moreArgs ...string) {
 		strings.Join(p.Env, " "), program, strings.Join(p.Args, " "), strings.Join(moreArgs, " "), p.Name)
 }
 
+// startSpeaker gives it only the chart's capabilities, with which the verifier is stricter.
+func (g *guest) startSpeaker() {
+	g.t.Helper()
+	limited := lab.Process{Name: g.Speaker.Name, Env: g.Speaker.Env, Program: "setpriv"}
+	g.start(&limited, append([]string{"--bounding-set=-all,+net_admin,+net_raw,+bpf", g.Speaker.Program}, g.Speaker.Args...)...)
+}
+
 func (g *guest) waitHTTP(url string) {
 	g.t.Helper()
 	testenv.Eventually(g.t, slowly, func() error { return g.call("Get", url, new(bool)) })

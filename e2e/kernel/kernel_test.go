@@ -62,6 +62,7 @@ func TestDebian12(t *testing.T) {
 		{"clsact, through a restart", c.clsact},
 		{"a bond's failover", c.bondFailover},
 		{"proxy, by IPVS", c.ipvs},
+		{"trace, and Ready beside IPVS", c.traces},
 		{"one node answers beside IPVS", c.oneAnswerer},
 		{"BGP in a VRF", c.vrf},
 	} {
@@ -80,7 +81,7 @@ func (c *cluster) boot() {
 	if release := c.guest.shell("uname -r"); !strings.HasPrefix(release, "6.1.") {
 		c.t.Fatalf("the guest runs Linux %s", release)
 	}
-	c.guest.start(c.guest.Speaker)
+	c.guest.startSpeaker()
 	c.guest.waitHTTP("http://127.0.0.1:7957/readyz")
 }
 

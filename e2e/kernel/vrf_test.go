@@ -24,6 +24,8 @@ protocol bgp { local as 64600; neighbor 2001:db8:22::11 as 64513; passive; bfd; 
 
 // vrf peers with a router that only the guest's VRF leads to. It takes eth3 from the guest's client, so it comes last.
 func (c *cluster) vrf() {
+	c.guest.Unlabel(excluded)
+	c.other.Label(excluded, "true")
 	c.Apply(`
 {apiVersion: lb-controller.dev/v1beta1, kind: BFDProfile, metadata: {name: slow}, spec: {receiveInterval: 1000, transmitInterval: 1000, detectMultiplier: 20}}
 ---
