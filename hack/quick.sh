@@ -6,6 +6,10 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 least=85
 cores=(./internal/controller/... ./internal/speaker/{decide,forwarding,routes} ./internal/election)
+# The cloud drivers start no goroutines, and their suite would take minutes under the race detector. Only its
+# tests that call a driver from several goroutines get that here. `make unit` gives it to all.
+clouds=./pkg/providers/internal/conformance
+concurrent='AtOnce|Stuck'
 out=bin/quick
 
 # internal/testenv then skips what needs more, even for root.
@@ -13,17 +17,21 @@ export LB_TEST_QUICK=1 LB_TEST_REQUIRE=
 
 # sets PATTERN... prints numbered sets of the packages that have tests. No two of a set have the same last name.
 sets() {
-	go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' "$@" | grep -v /e2e/ |
+	go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' "$@" | grep -v -e /e2e/ -e "${clouds#.}" |
 		awk -F/ '{ n = ++seen[$NF]; set[n] = set[n] " " $0 } END { for (n = 1; n in set; n++) print n set[n] }'
 }
 
 # Linking takes longer than most tests do, and Go skips it for a binary that is kept and current.
 go_test=(go test -vet=off -short '-ldflags=-s -w' "$@")
 status=0
+CGO_ENABLED=0 "${go_test[@]}" -o $out/plain/ $clouds &
+plain=$!
 while read -r n packages; do
 	# shellcheck disable=SC2086
 	CGO_ENABLED=1 "${go_test[@]}" -race -o "$out/race-$n/" $packages || status=1
 done < <(sets ./...)
+CGO_ENABLED=1 "${go_test[@]}" -race -o $out/race-1/ -run "$concurrent" $clouds || status=1
+wait $plain || status=1
 ((status == 0)) || exit 1
 
 # Coverage has a run of its own, since the race detector makes its counters many times slower.

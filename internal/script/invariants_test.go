@@ -133,12 +133,11 @@ func (c *cluster) routesAreRight(all []served) error {
 		}
 		hops, eligible := c.nextHops(ip), slices.Clone(c.nodes)
 		for _, s := range sharers[ip] {
-			// A ranged Service stays on its node while a terminating pod there still serves.
-			pods := s.pods
-			if !s.plan.Ranged {
-				pods = takingNewClients(pods)
-			}
-			eligible = slices.DeleteFunc(eligible, func(n *node) bool { return s.plan.ExternalLocal && len(pods) > 0 && len(podsOn(n, pods)) == 0 })
+			// With the policy Local a node needs a pod. One whose pod is terminating may stay while that serves.
+			eligible = slices.DeleteFunc(eligible, func(n *node) bool {
+				leaving := len(podsOn(n, takingNewClients(s.pods))) == 0
+				return s.plan.ExternalLocal && len(s.pods) > 0 && (len(podsOn(n, s.pods)) == 0 || leaving && !slices.Contains(hops, n))
+			})
 		}
 		want := len(eligible)
 		for _, s := range all {
