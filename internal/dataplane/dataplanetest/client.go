@@ -15,8 +15,8 @@ import (
 	"time"
 )
 
+// Patience is how long an answer may take, and Silence how long we wait for one that must not come.
 const (
-	// Patience is how long an answer may take, and Silence how long we wait for one that must not come.
 	Patience = 10 * time.Second
 	Silence  = 100 * time.Millisecond
 )

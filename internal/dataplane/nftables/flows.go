@@ -1,6 +1,8 @@
 package nftables
 
 import (
+	"iter"
+	"maps"
 	"net/netip"
 
 	"golang.org/x/sys/unix"
@@ -23,20 +25,20 @@ type removal struct {
 
 func suspectsOf(addresses map[netip.Addr]bool, removed []ruleset.Element) suspects {
 	s, listeners, identities := suspects{}, map[netip.Addr][]ports.Span{}, map[netip.Addr][]ports.Span{}
-	for addr := range addresses {
-		s[addr] = removal{}
-	}
+	wasExclusive := map[netip.Addr]bool{}
 	for _, e := range removed {
 		if addr, span, ok := e.AsListener(); ok {
-			listeners[addr], s[addr] = append(listeners[addr], span), s[addr]
+			listeners[addr] = append(listeners[addr], span)
 		} else if addr, span, ok := e.AsIdentity(); ok {
-			identities[addr], s[addr] = append(identities[addr], span), s[addr]
+			identities[addr] = append(identities[addr], span)
 		} else if addr, ok := e.AsPoolAddress(); ok {
-			s[addr] = removal{wasExclusive: true}
+			wasExclusive[addr] = true
 		}
 	}
-	for addr, r := range s {
-		s[addr] = removal{r.wasExclusive, ports.NewSet(listeners[addr]...), ports.NewSet(identities[addr]...)}
+	for _, some := range []iter.Seq[netip.Addr]{maps.Keys(addresses), maps.Keys(listeners), maps.Keys(identities), maps.Keys(wasExclusive)} {
+		for addr := range some {
+			s[addr] = removal{wasExclusive[addr], ports.NewSet(listeners[addr]...), ports.NewSet(identities[addr]...)}
+		}
 	}
 	return s
 }

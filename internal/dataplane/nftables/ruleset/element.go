@@ -79,7 +79,7 @@ func Probe(addr netip.Addr, port uint16, from netipx.IPRange) Element {
 // SourceList names a list of the clients that may connect. One that has no Sources admits nobody.
 type SourceList uint32
 
-// Nobody, added to the number of a SourceList, names one that stays empty.
+// Nobody is added to the number of a SourceList, to name one that stays empty.
 const Nobody SourceList = 1 << 31
 
 // Restricted drops the clients of a pod set on addr, but for those on a list.

@@ -85,7 +85,7 @@ func ignoreSenders(conn *nlsock.Conn, first, second uint32) error {
 	return conn.SetBPF(filter)
 }
 
-// Watch, which has a goroutine of its own, reports until ctx ends. It calls tampered when our tables were changed, or may have been,
+// Watch reports, on a goroutine of its own, until ctx ends. It calls tampered when our tables were changed, or may have been,
 // and firewalled when another table's chain on the forward hook was.
 func (k *Kernel) Watch(ctx context.Context, tampered, firewalled func()) error {
 	defer context.AfterFunc(ctx, func() { _ = k.events.SetReadDeadline(time.Unix(1, 0)) })()
