@@ -13,6 +13,7 @@ var (
 	metricInQuery = regexp.MustCompile(`\b` + metricPrefix + `\w+`)
 	// A name with an underscore that is not a call, a label or a variable is a metric.
 	anyMetricInQuery = regexp.MustCompile(`(?:^|[^$\w])([a-z]+_\w+)(?:[^\w(]|$)`)
+	labelValue       = regexp.MustCompile(`"[^"]*"`)
 	labelInQuery     = regexp.MustCompile(`(\w+)(?:=|!=|=~|!~)"`)
 	groupingInQuery  = regexp.MustCompile(`by \(([^)]*)\)`)
 	labelInText      = regexp.MustCompile(`\{\{ ?(?:\$labels\.)?(\w+) ?\}\}`)
@@ -73,7 +74,7 @@ func TestAlertsAndDashboardUseMetricsThatExist(t *testing.T) {
 	known := series(t)
 	for _, q := range queries(t) {
 		labels := []string{"job", "node"} // from the ServiceMonitor
-		for _, match := range anyMetricInQuery.FindAllStringSubmatch(q.expr, -1) {
+		for _, match := range anyMetricInQuery.FindAllStringSubmatch(labelValue.ReplaceAllString(q.expr, ""), -1) {
 			own, exists := known[match[1]]
 			if !exists {
 				t.Errorf("no code has the metric %s, of: %s", match[1], q.expr)
