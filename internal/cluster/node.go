@@ -6,6 +6,7 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -22,6 +23,8 @@ type Node struct {
 	NetworkUnavailable bool
 	// Leaving is true once the node is being deleted, or an autoscaler has marked it for that.
 	Leaving bool
+	// ShuttingDown is true while the kubelet ends the pods before the machine goes off.
+	ShuttingDown bool
 }
 
 // SlimNode reduces a Node, for a kube.Feed.
@@ -32,6 +35,7 @@ func SlimNode(node *corev1.Node) (*Node, bool) {
 		NetworkUnavailable: slices.ContainsFunc(node.Status.Conditions, func(condition corev1.NodeCondition) bool {
 			return condition.Type == corev1.NodeNetworkUnavailable && condition.Status == corev1.ConditionTrue
 		}),
+		ShuttingDown: slices.ContainsFunc(node.Status.Conditions, tellsOfShutdown),
 	}
 	for _, address := range node.Status.Addresses {
 		ip, err := netip.ParseAddr(address.Address)
@@ -54,6 +58,11 @@ func SlimNode(node *corev1.Node) (*Node, bool) {
 func foretellsRemoval(taint corev1.Taint) bool {
 	// Karpenter's key was renamed in its v1.
 	return taint.Key == "ToBeDeletedByClusterAutoscaler" || taint.Key == "karpenter.sh/disrupted" || taint.Key == "karpenter.sh/disruption"
+}
+
+// tellsOfShutdown goes by the message, since the kubelet has one reason for all that makes it not ready.
+func tellsOfShutdown(condition corev1.NodeCondition) bool {
+	return condition.Type == corev1.NodeReady && strings.Contains(condition.Message, "node is shutting down")
 }
 
 // Region is the node's region, or empty.
@@ -87,7 +96,7 @@ func (n *Node) Equal(other *Node) bool {
 		return n == other
 	}
 	return n.UID == other.UID && n.ProviderID == other.ProviderID &&
-		n.NetworkUnavailable == other.NetworkUnavailable && n.Leaving == other.Leaving &&
+		n.NetworkUnavailable == other.NetworkUnavailable && n.Leaving == other.Leaving && n.ShuttingDown == other.ShuttingDown &&
 		maps.Equal(n.Labels, other.Labels) && slices.Equal(n.PodCIDRs, other.PodCIDRs) &&
 		slices.Equal(n.Internal, other.Internal) && slices.Equal(n.External, other.External)
 }

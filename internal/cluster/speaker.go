@@ -26,13 +26,18 @@ type Speaker struct {
 	LostGateways                []Gateway
 	Sessions                    []v1beta1.Session
 	Answers                     v1beta1.AnswerReport
+	// NoPrograms is true for a node that serves direct as nat.
+	NoPrograms bool
 }
 
 // SlimSpeaker reduces a Speaker, for a kube.Feed.
 func SlimSpeaker(speaker *v1beta1.Speaker) (*Speaker, bool) {
 	report := &speaker.Status
 	gossip, _ := netip.ParseAddrPort(report.GossipAddress)
-	return &Speaker{gossip, report.IgnoresExcludeLabel, HasFailed(report), LinksOf(report.Interfaces), lostGateways(report.Interfaces), report.Sessions, report.Answers}, true
+	return &Speaker{
+		gossip, report.IgnoresExcludeLabel, HasFailed(report), LinksOf(report.Interfaces), lostGateways(report.Interfaces),
+		report.Sessions, report.Answers, report.DirectUnavailable != "",
+	}, true
 }
 
 // Status gives a report with the Speaker's address, label setting, links and gateways.

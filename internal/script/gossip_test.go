@@ -47,7 +47,14 @@ type peer struct {
 	// heard is when its speaker last answered, and knocked when that or its kernel did.
 	heard, knocked       time.Duration
 	heldSince, heldUntil time.Duration
+	suspectedUntil       time.Duration
 	disownsUs            bool
+}
+
+func (p *peer) clearSuspicion(now time.Duration) {
+	if p.Suspect {
+		p.Suspect, p.suspectedUntil = false, now+time.Second
+	}
 }
 
 func (d *detector) announces() bool { return d.phase == ready || d.phase == apart }
@@ -110,8 +117,9 @@ func (d *detector) hears(n *node) bool {
 func (d *detector) answered(p *peer, other *detector) {
 	now := d.node.c.clock.elapsed
 	p.heard, p.knocked, p.Renewing, p.Gone = now, now, false, false
+	p.clearSuspicion(now)
 	ours := other.peer(d.node)
-	disowned := ours != nil && ours.State == gossip.Down
+	disowned := ours != nil && (ours.State == gossip.Down || now < ours.suspectedUntil)
 	if d.phase == apart && (d.alone || other.announces() && (disowned || p.State == gossip.Down)) {
 		d.rejoin()
 	}
@@ -139,12 +147,14 @@ func (d *detector) unanswered(p *peer) {
 		p.Renewing = !p.Restarting && p.node.renewed > p.heard+silenceGrace+time.Second && now-p.node.renewed < speakerLease
 	}
 	if !d.node.reaches(p.node) {
+		p.Suspect = p.State == gossip.Up && (len(d.peers) == 1 || slices.ContainsFunc(d.peers, func(third *peer) bool { return d.hears(third.node) }))
 		if now-p.knocked >= failoverTime-gossipBeat {
 			p.Gone = true
 			d.declare(p, gossip.Down)
 		}
 		return
 	}
+	p.clearSuspicion(now)
 	switch p.knocked, p.Gone = now, false; {
 	case p.Renewing:
 		d.declare(p, gossip.Blocked)
@@ -167,7 +177,7 @@ func (d *detector) declare(p *peer, state gossip.State) {
 	if p.State == state {
 		return
 	}
-	p.State, p.Restarting = state, false
+	p.State, p.Restarting, p.Suspect = state, false, false
 	living := 1
 	for _, other := range d.peers {
 		if other.State != gossip.Down {

@@ -49,7 +49,7 @@ func (a *announcer) claim(p *poll, ip netip.Addr, previous string) {
 		interfaces = []string{} // The kernel answers.
 	}
 	if winner == a.Node {
-		if !a.won[ip] && previous != "" && !m.live(previous) {
+		if !a.won[ip] && previous != "" && (!m.live(previous) || p.provisional) {
 			a.failovers++
 		}
 		a.waitingClaims[ip], a.won[ip] = Claim{Interfaces: interfaces}, true

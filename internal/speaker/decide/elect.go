@@ -15,8 +15,11 @@ import (
 func (c *Core) followMembers() {
 	m := c.members
 	m.stale = m.gateways.settle(c.turn, m.speakers, !c.join.started) || m.stale
-	stale := m.stale
+	stale, suspects := m.stale, m.suspects
 	lost, changed := m.recount()
+	if !slices.Equal(suspects, m.suspects) {
+		c.queue.suspect(c.services, m.suspects)
+	}
 	c.announcer.routes.SetDeaths(c.deaths.recent(c.turn, m, lost))
 	c.avoidGone(stale, len(lost) > 0)
 	if len(lost) == 0 && !changed {
@@ -80,7 +83,7 @@ func (c *Core) elect(name string) {
 		if len(voting) == 0 {
 			break
 		}
-		p := newPoll(c.members, voting, index)
+		p := newPoll(c.members, voting, index, c.Forwarding.Steers)
 		for i, s := range sharers {
 			if index < len(s.sets) {
 				c.passOn(p, s, &s.sets[index])

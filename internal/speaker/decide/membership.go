@@ -37,6 +37,9 @@ type membership struct {
 	// restarting indexes the Held ones, and standsInFor names those for which this node answers ARP and NDP.
 	restarting  []int
 	standsInFor map[string]bool
+	// suspects and shuttingDown give up what they can at no cost to any connection. No suspect does while a node has noPrograms.
+	suspects, shuttingDown []string
+	noPrograms             map[string]bool
 }
 
 // standing is all that elections make of a live node, so that other changes to it cost none.
@@ -49,7 +52,7 @@ type standing struct {
 func newMembership(t *turn) *membership {
 	return &membership{
 		turn: t, nodes: map[string]*cluster.Node{}, speakers: map[string]*cluster.Speaker{}, unlisted: map[string]bool{},
-		view: &gossip.View{}, standings: map[string]standing{},
+		view: &gossip.View{}, standings: map[string]standing{}, noPrograms: map[string]bool{},
 	}
 }
 
@@ -109,6 +112,9 @@ func (m *membership) read(events Events) *Setup {
 		}
 	}
 	for key, speaker := range events.Speakers {
+		if delete(m.noPrograms, key.Name); speaker != nil && speaker.NoPrograms {
+			m.noPrograms[key.Name] = true
+		}
 		if speaker == nil {
 			m.unlisted[key.Name] = true
 		} else if delete(m.unlisted, key.Name); !speaker.Equal(m.speakers[key.Name]) {
@@ -161,7 +167,7 @@ func (m *membership) setView(view *gossip.View) (misled bool) {
 		before := m.peers[name]
 		// One that cannot serve gives way only to an announcement.
 		misled = misled || peer.Failed && peer.State == gossip.Up && (before.State != gossip.Up || !before.Failed)
-		if peer.State == gossip.Down && m.unplugged && m.live(name) {
+		if (peer.State == gossip.Down || peer.Suspect) && m.unplugged && m.live(name) {
 			// The fault is ours. Taking over would only mislead routers when the link is back.
 			peers[name] = before
 		} else if peer.Failed != before.Failed || peer.State != before.State && (before.State != gossip.Unknown || peer.State != gossip.Up) {
@@ -179,7 +185,7 @@ func (m *membership) recount() (lost []string, changed bool) {
 		return nil, false
 	}
 	before, onlyControlPlanes := m.standings, cluster.OnlyControlPlanes(m.nodes, m.speakers)
-	m.Nodes, m.restarting, m.standings = nil, nil, map[string]standing{}
+	m.Nodes, m.restarting, m.suspects, m.shuttingDown, m.standings = nil, nil, nil, nil, map[string]standing{}
 	for _, name := range slices.Sorted(maps.Keys(m.nodes)) {
 		// Its own Speaker object counts too, once there is one: to agree with the others matters more than to be ahead.
 		node, speaker := m.nodes[name], m.speakers[name]
@@ -205,6 +211,12 @@ func (m *membership) recount() (lost []string, changed bool) {
 		}
 		if m.peers[name].State == gossip.Held {
 			m.restarting = append(m.restarting, len(m.Nodes))
+		}
+		if m.peers[name].Suspect && len(m.noPrograms) == 0 {
+			m.suspects = append(m.suspects, name)
+		}
+		if node.ShuttingDown {
+			m.shuttingDown = append(m.shuttingDown, name)
 		}
 		m.Nodes = append(m.Nodes, candidate)
 	}
@@ -234,7 +246,7 @@ func (m *membership) standingOf(candidate *election.Node, node *cluster.Node) (s
 	for _, peer := range m.Config.Peers {
 		facts = append(facts, peer.Nodes.Matches(node.Labels))
 	}
-	s.facts = fmt.Sprint(facts, m.peers[node.Name].State, candidate.IgnoresExcludeLabel, candidate.Interfaces, candidate.LostGateways)
+	s.facts = fmt.Sprint(facts, node.ShuttingDown, m.peers[node.Name].State, candidate.IgnoresExcludeLabel, candidate.Interfaces, candidate.LostGateways)
 	return s
 }
 

@@ -14,7 +14,7 @@ type poll struct {
 }
 
 // newPoll holds the elections for each sharer's set of that index.
-func newPoll(m *membership, sharers []*service, index int) *poll {
+func newPoll(m *membership, sharers []*service, index int, steers func(name string) bool) *poll {
 	p := &poll{}
 	for _, s := range sharers {
 		p.services = append(p.services, election.Service{Stored: &s.Stored, Addresses: s.sets[index].addresses, Slices: s.slices})
@@ -23,16 +23,36 @@ func newPoll(m *membership, sharers []*service, index int) *poll {
 	for _, i := range m.restarting {
 		m.Nodes[i].Live = slices.ContainsFunc(sharers, func(s *service) bool { return s.sets[index].among(s.recorded(m.Nodes[i].Name).Layer2) })
 	}
-	p.layer2 = m.Layer2(p.services...)
+	var spared []string
+	if !slices.ContainsFunc(sharers, func(s *service) bool { return !s.Direct() }) {
+		spared = m.shuttingDown
+	}
+	p.layer2 = p.sparing(spared, m.Electorate, election.Electorate.Layer2)
+	provisional := slices.Contains(m.suspects, p.layer2.Winner()) && !slices.ContainsFunc(sharers, func(s *service) bool { return !steers(s.Name) })
+	if provisional {
+		p.layer2 = p.sparing(slices.Concat(spared, m.suspects), m.Electorate, election.Electorate.Layer2)
+	}
 	for _, i := range m.restarting {
 		m.Nodes[i].Live = true
 	}
-	p.bgp = m.BGP(p.services...)
+	p.bgp = p.sparing(spared, m.Electorate, election.Electorate.BGP)
 	p.result = result{
 		layer2Winner: p.layer2.Winner(), standsIn: m.standsInFor[p.layer2.Winner()], layer2Rank: slices.Index(p.layer2.Ranked, m.Node),
-		bgpRank: slices.Index(p.bgp.Ranked, m.Node), routed: len(p.bgp.Ranked) > 0, oneEntry: election.OneEntry(p.services),
+		bgpRank: slices.Index(p.bgp.Ranked, m.Node), routed: len(p.bgp.Ranked) > 0, oneEntry: election.OneEntry(p.services), provisional: provisional,
 	}
 	return p
+}
+
+// sparing holds an election without some nodes, unless no other could win it.
+func (p *poll) sparing(nodes []string, all election.Electorate, elect func(election.Electorate, ...election.Service) election.Result) election.Result {
+	if len(nodes) > 0 {
+		others := all
+		others.Nodes = slices.DeleteFunc(slices.Clone(all.Nodes), func(node election.Node) bool { return slices.Contains(nodes, node.Name) })
+		if result := elect(others, p.services...); result.Winner() != "" {
+			return result
+		}
+	}
+	return elect(all, p.services...)
 }
 
 // record leaves the result in one of the sets.

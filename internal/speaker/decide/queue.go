@@ -47,6 +47,18 @@ func (q *queue) lose(all *services, nodes []string) {
 	}
 }
 
+// suspect hurries the elections that a change of the suspects may turn.
+func (q *queue) suspect(all *services, suspects []string) {
+	for name, s := range all.byName {
+		for i := range s.sets {
+			set := &s.sets[i]
+			if set.provisional || s.Direct() && slices.Contains(suspects, set.layer2Winner) && (set.layer2Rank <= len(suspects) || set.via != "") {
+				q.urgent[name] = true
+			}
+		}
+	}
+}
+
 func (q *queue) done(name string) {
 	delete(q.urgent, name)
 	delete(q.later, name)

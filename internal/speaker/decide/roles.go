@@ -121,7 +121,7 @@ func (r *roles) addAnnounced(s *service, set *addressSet) {
 	candidate := election.Service{Stored: &s.Stored, Slices: s.slices}
 	for _, address := range set.addresses {
 		ip, text := address.IP, address.IP.String()
-		if r.outcome.Answers(ip) || r.members.Owners[ip] != "" && r.announcer.won[ip] {
+		if r.outcome.Answers(ip) && !set.provisional || r.members.Owners[ip] != "" && r.announcer.won[ip] {
 			role.Layer2 = append(role.Layer2, text)
 		}
 		if set.bgpRank != unranked && (slices.ContainsFunc(r.announcer.routes.PrefixesOf(ip), r.outcome.Sent) ||

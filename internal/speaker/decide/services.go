@@ -56,6 +56,8 @@ type result struct {
 	layer2Rank, bgpRank int
 	// routed is true when some node is eligible for BGP, and oneEntry when only the first is to get traffic.
 	routed, oneEntry bool
+	// provisional is true while the layer 2 winner only replaces a suspect. That is not reported, so a false alarm writes nothing.
+	provisional bool
 }
 
 // isEntry reports whether outside traffic enters at this node.

@@ -65,6 +65,14 @@ func (r *Resolver) SetService(service Service) {
 // DeleteService removes the Service of the LoadBalancer with that name.
 func (r *Resolver) DeleteService(name string) { r.pending[name] = nil }
 
+// Steers reports whether, as last resolved, a Service's outside traffic needs no state on its entry node.
+func (r *Resolver) Steers(name string) bool {
+	s := r.services[name]
+	return s != nil && !slices.ContainsFunc(s.addresses, func(a *serviceAddress) bool {
+		return a.kind != clusterIP && slices.ContainsFunc(a.routes, func(route dataplane.Route) bool { return !route.Direct })
+	})
+}
+
 // SetNode adds or replaces a node of the cluster, this one included. A nil node removes it.
 func (r *Resolver) SetNode(name string, node *cluster.Node) {
 	old, zone := r.node.nodes[name], r.node.zone()

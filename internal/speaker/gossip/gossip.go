@@ -38,6 +38,8 @@ type Peer struct {
 	Renewing bool
 	// Gone is true while not even its kernel answers. A node that only lacks its speaker is Down, and its pods still serve.
 	Gone bool
+	// Suspect is true for an Up node that has just fallen silent, kernel and all. It is soon Down, or heard again.
+	Suspect bool
 }
 
 // View is what this node knows at one moment. It is never changed once made.
@@ -48,6 +50,6 @@ type View struct {
 	Joining bool
 	// Apart is true while it may be this node, and not the others, that is cut off.
 	Apart bool
-	// Disowned grows whenever a peer turns out to have taken this node for dead.
+	// Disowned grows whenever a peer turns out to have taken this node for dead, or to have suspected it.
 	Disowned int
 }

@@ -27,17 +27,19 @@ type peer struct {
 	// another source that its pings have come from. See moves.go.
 	address, listed, heard netip.AddrPort
 	position               uint64
-	// stamp is the newest that it echoed.
-	stamp uint64
+	// stamp is the newest that it echoed, and askedStamp that of the ping sent at asked.
+	stamp, askedStamp uint64
 	// next is when to probe it. asked is when the first ping still unanswered left.
 	next, asked time.Duration
 	// heldSince and heldUntil bound its hold.
 	heldSince, heldUntil time.Duration
+	// suspectedUntil is when it is no longer told of a suspicion.
+	suspectedUntil time.Duration
 	// unacked counts pings since its last ack, and misses those of them in a row that
-	// its kernel ignored too.
-	unacked, misses uint32
-	state           gossip.State
-	watched         bool
+	// its kernel ignored too. knocks are those at its kernel since that last answered.
+	unacked, misses, knocks uint32
+	state                   gossip.State
+	watched                 bool
 	// alerted is set once everyone has been told of this silence.
 	alerted bool
 	// restarting is set when it said so itself, and vouched when its Lease says that it runs.
@@ -45,6 +47,10 @@ type peer struct {
 	disownsUs, failed   bool
 	// gone is set from when it was found Down by its kernel's silence, until anything of it answers.
 	gone bool
+	// suspect is set while it is Up, and has been silent for too short a time to be Down.
+	suspect bool
+	// late is set when a ping is unanswered after one quick probe's time, and prompt if the last was not.
+	late, prompt bool
 }
 
 // detector is the protocol, with no socket and no clock of its own.
@@ -125,7 +131,7 @@ func (d *detector) step(elapsed time.Duration) time.Duration {
 	}
 	next, budget := d.nextBeat, maxProbes
 	for i, p := range d.ring {
-		if p.next <= d.now && budget > 0 {
+		if p.next <= d.now && budget > 0 && !d.allowsLateAnswer(p) {
 			budget--
 			d.review(p)
 			d.probe(i)
@@ -181,10 +187,14 @@ func (d *detector) review(p *peer) {
 	case p.unacked == 0:
 	case d.net.answered(p.address):
 		d.net.forget(p.address)
-		p.misses, d.lastContact = 0, d.now
+		p.misses, p.knocks, d.lastContact = 0, 0, d.now
 		d.setGone(p, false)
+		d.clearSuspicion(p)
 		d.reviewSilent(p)
 	case p.state != gossip.Down:
+		if p.misses == 0 && !p.isPrompt() {
+			p.misses = quickPerBeat - 1 // It has had a whole beat.
+		}
 		p.misses++
 		d.reviewMissing(p)
 	}
@@ -208,7 +218,7 @@ func (d *detector) reviewSilent(p *peer) {
 		d.hold(p, silenceHold-silence)
 	case p.state == gossip.Up && silence >= silenceAlert && p.watched && !p.alerted:
 		p.alerted = true
-		d.alertAll(p)
+		d.tellOf(p, alert)
 	}
 }
 
@@ -217,9 +227,10 @@ func (d *detector) reviewMissing(p *peer) {
 	if p.misses == alertMisses && d.now-d.lastContact >= d.timers.beat+d.timers.quick && d.announces() {
 		d.alone, d.changed, d.phase = true, true, apart
 	}
+	d.reviewSuspect(p)
 	// Twice, since the first may be lost.
 	if (p.misses == alertMisses || p.misses == deadMisses) && p.watched && p.state != gossip.Unknown && !d.alone {
-		d.alertAll(p)
+		d.tellOf(p, alert)
 	}
 	if p.misses >= deadMisses {
 		d.setGone(p, true)
@@ -234,7 +245,7 @@ func (d *detector) probe(i int) {
 	m := d.pingFor(p)
 	d.net.send(p.address, m)
 	if p.unacked == 0 {
-		p.asked = d.now
+		p.asked, p.askedStamp = d.now, m.stamp
 	}
 	if p.unacked > 0 || p.misses > 0 {
 		if p.listed != p.address {
@@ -245,13 +256,14 @@ func (d *detector) probe(i int) {
 		}
 		if p.state != gossip.Down || p.vouched || p.gone {
 			d.net.knock(p.address)
+			p.knocks++
 		}
 	}
 	p.unacked++
 	switch {
 	case p.state == gossip.Down && !p.vouched:
 		p.next = never
-	case p.state == gossip.Unknown || p.state != gossip.Down && p.misses > 0:
+	case p.state == gossip.Unknown || p.state != gossip.Down && p.misses > 0 || p.unacked == 1 && p.state == gossip.Up:
 		p.next = d.now + d.timers.quick
 	case p.unacked == 1:
 		p.next = d.now + d.timers.beat
@@ -291,7 +303,7 @@ func (d *detector) declare(p *peer, state gossip.State) {
 	if p.state == state {
 		return
 	}
-	p.state, d.changed = state, true
+	p.state, p.suspect, d.changed = state, false, true
 	if state != gossip.Held {
 		p.restarting = false
 	}

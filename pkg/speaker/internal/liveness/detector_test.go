@@ -65,6 +65,7 @@ func TestNoFalseDeathInTenMinutesOfLossAndStalls(t *testing.T) {
 		if s.deaths > 0 {
 			t.Errorf("%d nodes: %d false deaths", size, s.deaths)
 		}
+		t.Logf("%d nodes: %d false suspicions", size, s.suspicions)
 		s.nodes[0].die()
 		s.until(s.nodes[0], gossip.Down, 2*time.Second)
 	}

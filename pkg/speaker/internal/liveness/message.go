@@ -14,6 +14,8 @@ const (
 	ack
 	// alert asks the receiver to look at a node. It is never believed.
 	alert
+	// warning is an alert at the first doubt.
+	warning
 )
 
 // phase is what a speaker says of itself.
@@ -36,7 +38,7 @@ type message struct {
 	phase phase
 	// relayed is set by a third node that passes the message on.
 	relayed bool
-	// disowned says that the sender holds the receiver to be Down.
+	// disowned says that the sender holds the receiver to be Down, or has just suspected it.
 	disowned bool
 	// failed says that the sender cannot serve, and moved that its address has just changed.
 	failed, moved bool
@@ -44,7 +46,7 @@ type message struct {
 	// hold is how long the sender may take to restart.
 	hold     time.Duration
 	from, to string
-	// about is the node that an alert is about.
+	// about is the node that an alert or a warning is about.
 	about string
 }
 

@@ -222,7 +222,7 @@ func (m *Monitor) View() *gossip.View {
 	if d := m.detector; m.view == nil {
 		m.view = &gossip.View{Peers: make(map[string]gossip.Peer, len(d.ring)), Joining: d.phase == starting, Apart: d.phase == apart, Disowned: d.disowned}
 		for _, p := range d.ring {
-			m.view.Peers[p.name] = gossip.Peer{State: p.state, Restarting: p.restarting, Failed: p.failed, Renewing: p.vouched, Gone: p.gone}
+			m.view.Peers[p.name] = gossip.Peer{State: p.state, Restarting: p.restarting, Failed: p.failed, Renewing: p.vouched, Gone: p.gone, Suspect: p.suspect}
 		}
 	}
 	return m.view

@@ -31,19 +31,30 @@ func (d *detector) receive(source netip.AddrPort, m message) {
 			d.acked(p, m)
 		}
 	case alert:
-		if suspect := d.byName[m.about]; suspect != nil && suspect.state != gossip.Down && suspect.misses < alertMisses {
-			suspect.misses, suspect.next, d.urgent = alertMisses, d.now, true
-			if suspect.unacked > 0 {
-				// An old answer from its kernel says nothing of now.
-				d.net.forget(suspect.address)
-			}
+		d.lookAt(d.byName[m.about], alertMisses)
+	case warning:
+		if about := d.byName[m.about]; about != nil && about.isPrompt() {
+			d.lookAt(about, warnMisses)
 		}
+	}
+}
+
+// lookAt probes a peer at once, as if it had missed so many probes.
+func (d *detector) lookAt(p *peer, misses uint32) {
+	if p == nil || p.state == gossip.Down || p.misses >= misses {
+		return
+	}
+	p.misses, p.next, d.urgent = misses, d.now, true
+	if p.unacked > 0 {
+		// An old answer from its kernel says nothing of now.
+		d.net.forget(p.address)
+		p.knocks = 0
 	}
 }
 
 // isNews reports whether a ping, were it fresh, would change anything.
 func (d *detector) isNews(p *peer, m message) bool {
-	if d.phase == apart && (d.alone || m.disowned) && m.phase != starting || p.failedBy(m) != p.failed {
+	if d.phase == apart && (d.alone || m.disowned) && m.phase != starting || p.failedBy(m) != p.failed || m.disowned != p.disownsUs && p.state == gossip.Up {
 		return true
 	}
 	switch m.phase {
@@ -56,8 +67,13 @@ func (d *detector) isNews(p *peer, m message) bool {
 }
 
 func (d *detector) acked(p *peer, m message) {
+	if p.unacked > 0 {
+		p.prompt = p.unacked == 1 && !p.late && m.stamp >= p.askedStamp
+	}
+	p.late, p.knocks = false, 0
 	d.net.forget(p.address)
 	d.setGone(p, false)
+	d.clearSuspicion(p)
 	p.stamp, p.unacked, p.misses, p.alerted, p.vouched, p.next = m.stamp, 0, 0, false, false, never
 	announces := m.phase == ready || m.phase == apart
 	if d.phase == apart && (d.alone || announces && (m.disowned || p.state == gossip.Down)) {
@@ -95,7 +111,7 @@ func (p *peer) failedBy(m message) bool {
 func (d *detector) messageTo(name string, kind kind) message {
 	p := d.byName[name]
 	return message{
-		kind: kind, phase: d.phase, disowned: p != nil && p.state == gossip.Down, failed: d.failed, moved: d.moved,
+		kind: kind, phase: d.phase, disowned: p != nil && (p.state == gossip.Down || d.now < p.suspectedUntil), failed: d.failed, moved: d.moved,
 		hold: d.restartHold, from: d.name, to: name,
 	}
 }
@@ -119,11 +135,12 @@ func (d *detector) greet() {
 	}
 }
 
-func (d *detector) alertAll(suspect *peer) {
+// tellOf sends all others an alert or a warning.
+func (d *detector) tellOf(silent *peer, kind kind) {
 	for _, p := range d.ring {
-		if p != suspect && p.state != gossip.Down {
-			m := d.messageTo(p.name, alert)
-			m.about = suspect.name
+		if p != silent && p.state != gossip.Down {
+			m := d.messageTo(p.name, kind)
+			m.about = silent.name
 			d.net.send(p.address, m)
 		}
 	}

@@ -11,8 +11,6 @@ import (
 	"github.com/lb-controller/lb-controller/internal/speaker/gossip"
 )
 
-const latency = 250 * time.Microsecond
-
 // simulation runs real detectors on a made-up network and clock.
 type simulation struct {
 	t       *testing.T
@@ -23,12 +21,13 @@ type simulation struct {
 	byIP    map[netip.AddrPort]*node
 	members map[string]netip.AddrPort
 
-	loss float64
+	latency time.Duration
+	loss    float64
 	// cut drops all packets from one node to another. gossipBlocked drops only gossip.
 	cut           func(from, to *node) bool
 	gossipBlocked bool
-	// deaths counts the times that a node was declared Down while it was not dead.
-	deaths int
+	// deaths and suspicions count the times that a node was found Down, or Suspect, while it was not dead.
+	deaths, suspicions int
 }
 
 type node struct {
@@ -43,7 +42,7 @@ type node struct {
 	stalledUntil     time.Duration
 	lastStep, wakeAt time.Duration
 	answers          map[netip.AddrPort]time.Duration
-	down             map[string]bool
+	down, suspects   map[string]bool
 	packets, rejoins int
 	// joined is whether the speaker has been ready.
 	joined, neverReady bool
@@ -68,7 +67,7 @@ func (e *events) Pop() any {
 
 // simulate starts a cluster, and runs it until all are Up.
 func simulate(t *testing.T, size int, seed uint64) *simulation {
-	s := &simulation{t: t, random: rand.New(rand.NewPCG(seed, 0)), byIP: map[netip.AddrPort]*node{}, members: map[string]netip.AddrPort{}}
+	s := &simulation{t: t, latency: 250 * time.Microsecond, random: rand.New(rand.NewPCG(seed, 0)), byIP: map[netip.AddrPort]*node{}, members: map[string]netip.AddrPort{}}
 	for i := range size {
 		n := &node{simulation: s, name: fmt.Sprintf("node-%d", i), index: i}
 		n.address = netip.AddrPortFrom(netip.AddrFrom4([4]byte{10, 0, byte(i >> 8), byte(i)}), 7956)
@@ -78,7 +77,7 @@ func simulate(t *testing.T, size int, seed uint64) *simulation {
 		n.start()
 		// Most scenarios begin in a cluster that has long been running.
 		for _, p := range n.detector.ring {
-			p.state, p.next = gossip.Up, never
+			p.state, p.prompt, p.next = gossip.Up, true, never
 		}
 		n.detector.phase, n.joined = ready, true
 	}
@@ -127,6 +126,7 @@ func (n *node) start() {
 	n.detector = newDetector(n.name, DefaultFailoverTime, DefaultRestartHold, uint64(n.now), n)
 	n.detector.setMembers(n.members)
 	n.dead, n.joined, n.lastStep, n.answers, n.down = false, false, n.now, map[netip.AddrPort]time.Duration{}, map[string]bool{}
+	n.suspects = map[string]bool{}
 	n.wake(time.Duration(n.random.Int64N(int64(n.detector.timers.beat))))
 }
 
@@ -177,6 +177,10 @@ func (n *node) do(f func(*detector)) {
 				n.deaths++
 			}
 		}
+		if p.suspect && !n.suspects[p.name] && !n.byIP[p.address].dead {
+			n.suspicions++
+		}
+		n.suspects[p.name] = p.suspect
 	}
 	if d.phase == starting && settled && !n.neverReady {
 		if n.joined {
@@ -194,7 +198,7 @@ func (s *simulation) passes(from, to *node) bool {
 func (n *node) send(to netip.AddrPort, m message) {
 	n.packets++
 	if other := n.byIP[to]; !n.gossipBlocked && n.passes(n, other) {
-		n.at(n.now+latency, func() { other.do(func(d *detector) { d.receive(n.address, m) }) })
+		n.at(n.now+n.latency, func() { other.do(func(d *detector) { d.receive(n.address, m) }) })
 	}
 }
 
@@ -202,7 +206,7 @@ func (n *node) send(to netip.AddrPort, m message) {
 func (n *node) knock(to netip.AddrPort) {
 	n.packets += 2
 	if other := n.byIP[to]; n.answers[to] == 0 && n.passes(n, other) && n.passes(other, n) {
-		n.answers[to] = n.now + 2*latency
+		n.answers[to] = n.now + 2*n.latency
 	}
 }
 

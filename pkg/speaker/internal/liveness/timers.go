@@ -16,10 +16,16 @@ const (
 	watchers = 2
 	// maxWatched bounds the ring's stretch that one node watches when few in it are Up.
 	maxWatched = 16
-	// After alertMisses probes with no answer of any kind, a watcher alerts everyone.
-	// After deadMisses the node is Down. Counting probes, not time, means that a stall
-	// of our own is never mistaken for another's death.
-	alertMisses, deadMisses = 4, 11
+	// These count probes with no answer of any kind. After warnMisses a watcher warns everyone, and after
+	// suspectMisses the node is Suspect. After alertMisses it alerts them, and after deadMisses the node is Down.
+	// Counting probes, not time, means that a stall of our own is never mistaken for another's death.
+	warnMisses, suspectMisses, alertMisses, deadMisses = 2, 4, 6, 13
+	// quickPerBeat is how many quick probes take as long as a beat.
+	quickPerBeat = 3
+	// suspectKnocks is how many of those must be this node's own, at the kernel.
+	suspectKnocks = 2
+	// suspicionMemory is how long a node is told that it was suspected.
+	suspicionMemory = time.Second
 	// maxProbes bounds one step's work.
 	maxProbes = 64
 
@@ -37,7 +43,7 @@ const (
 )
 
 type timers struct {
-	// failover is about how long a death goes unnoticed: up to two beats, then ten quick probes.
+	// failover is about how long a death goes unnoticed: up to a beat, then deadMisses quick probes.
 	failover, beat, quick time.Duration
 }
 
@@ -45,5 +51,5 @@ type timers struct {
 // where there are more nodes to be wrong about and each alarm costs more.
 func timersFor(setting time.Duration, nodes int) timers {
 	failover := time.Duration(float64(setting) * (1 + max(0, math.Log10(float64(nodes)/smallCluster))))
-	return timers{failover: failover, beat: failover / 5, quick: failover / 15}
+	return timers{failover: failover, beat: failover / 5, quick: failover / 5 / quickPerBeat}
 }

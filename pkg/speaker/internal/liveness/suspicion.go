@@ -1,0 +1,39 @@
+package liveness
+
+import "github.com/lb-controller/lb-controller/internal/speaker/gossip"
+
+// A node is Suspect in a third of the time that it takes to be Down. That is too little to be sure,
+// so it only moves what loses nothing by a mistake.
+
+// isPrompt reports whether a peer should answer within one quick probe, as it did the last time.
+func (p *peer) isPrompt() bool { return p.state == gossip.Up && p.prompt }
+
+// allowsLateAnswer gives any other a whole beat, so that a long path costs no more probes.
+func (d *detector) allowsLateAnswer(p *peer) bool {
+	if p.unacked != 1 || p.misses > 0 || p.state != gossip.Up || p.prompt || d.now >= p.asked+d.timers.beat {
+		return false
+	}
+	p.late, p.next = true, p.asked+d.timers.beat
+	return true
+}
+
+// reviewSuspect follows a miss. A node that hears no third one suspects nobody: the fault may well be its own.
+func (d *detector) reviewSuspect(p *peer) {
+	if !p.isPrompt() {
+		return
+	}
+	if p.misses == warnMisses && p.watched {
+		d.tellOf(p, warning)
+	}
+	if p.misses >= suspectMisses && p.knocks >= suspectKnocks && !p.suspect && (d.lastContact > p.asked || len(d.ring) == 1) {
+		p.suspect, d.changed = true, true
+	}
+}
+
+// clearSuspicion tells the peer, which must announce again what this node may have taken from it.
+func (d *detector) clearSuspicion(p *peer) {
+	if p.suspect {
+		p.suspect, p.suspectedUntil, d.changed = false, d.now+suspicionMemory, true
+		d.net.send(p.address, d.pingFor(p))
+	}
+}
