@@ -11,6 +11,8 @@ import (
 const (
 	// sameEvent is how close together deaths count as one. Both sides of a partition then count alike.
 	sameEvent = time.Second
+	// slowestVerdict is how long, beyond the restart hold, a frozen speaker can take to be Down.
+	slowestVerdict = 15 * time.Second
 	// fewServices can all be given new rules without delaying a failover.
 	fewServices = 256
 )
@@ -21,6 +23,9 @@ type deaths struct {
 	count int
 	nodes []string
 	last  time.Time
+	// cleared is the count that fell to zero at clearedAt.
+	cleared   int
+	clearedAt time.Time
 	// gone are the nodes whose pods get no new clients.
 	gone map[string]bool
 }
@@ -32,7 +37,10 @@ func (d *deaths) recent(t *turn, m *membership, lost []string) int {
 		if m.peers[name].State != gossip.Down {
 			continue
 		}
-		if t.now.Sub(d.last) >= sameEvent || d.count == 0 {
+		if d.count == 0 && t.now.Sub(d.clearedAt) < t.RestartHold+slowestVerdict {
+			// The node may have stopped before its own count fell.
+			d.count = d.cleared + 1
+		} else if t.now.Sub(d.last) >= sameEvent || d.count == 0 {
 			d.count++
 		}
 		if d.last = t.now; !slices.Contains(d.nodes, name) {
@@ -47,6 +55,9 @@ func (d *deaths) recent(t *turn, m *membership, lost []string) int {
 	}
 	// Graceful restart has a router keep the routes for the restart hold after that.
 	if hold == 0 || !slices.ContainsFunc(d.nodes, func(name string) bool { return !m.live(name) }) || t.reached(d.last.Add(hold+t.RestartHold+5*time.Second)) {
+		if d.count > 0 {
+			d.cleared, d.clearedAt = d.count, t.now
+		}
 		d.count, d.nodes = 0, nil
 	}
 	return d.count

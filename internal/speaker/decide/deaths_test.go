@@ -28,8 +28,9 @@ func TestDeathsCountWhileRoutersMayHaveTheirRoutes(t *testing.T) {
 		{"two are back, and the third's routes are as they were", 20 * time.Second, "", "c", 2},
 		{"graceful restart keeps them after the hold time", 125 * time.Second, "", "c", 2},
 		{"they have timed out", 140 * time.Second, "", "c", 0},
-		{"one dies again", 150 * time.Second, "a", "a c", 1},
-		{"and is back", 151 * time.Second, "", "c", 0},
+		{"one dies again", 200 * time.Second, "a", "a c", 1},
+		{"and is back", 201 * time.Second, "", "c", 0},
+		{"another froze before it heard that, so its routes are those of one death", 211 * time.Second, "b", "b c", 2},
 	} {
 		m.now, m.peers = start.Add(step.at), map[string]gossip.Peer{"a": {State: gossip.Up}, "b": {State: gossip.Up}, "c": {State: gossip.Up}}
 		for name := range strings.FieldsSeq(step.down) {
