@@ -6,7 +6,6 @@ import (
 
 	"github.com/vishvananda/netlink"
 
-	"github.com/lb-controller/lb-controller/api/v1beta1"
 	"github.com/lb-controller/lb-controller/e2e/lab"
 )
 
@@ -41,10 +40,7 @@ func download(t lab.T) {
 		return bytes
 	}
 	for _, mode := range []string{"nat", "direct"} {
-		service := mixedService(mode, "files")
-		service.Annotations[v1beta1.AnnotationForwarding] = mode
-		must(t, create(l, service))
-		address := l.WaitReady(mode)[0]
+		address := createInMode(t, l, mixedService(mode, "files"), mode)
 		l.WaitAnswerer(address, pod.Node)
 		var shares []float64
 		for range *runs {

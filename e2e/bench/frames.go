@@ -25,6 +25,16 @@ func withRawSocket(t lab.T, l *lab.Lab, send func(fd int) error) {
 	}))
 }
 
+// sendAll sends each frame at least once.
+func sendAll(t lab.T, l *lab.Lab, frames [][]byte) {
+	withRawSocket(t, l, func(fd int) (err error) {
+		for sent := 0; sent < len(frames) && err == nil; sent += turn {
+			_, err = blast(fd, frames, sent)
+		}
+		return err
+	})
+}
+
 func frame(to net.HardwareAddr, source, target netip.AddrPort) []byte {
 	const payload = 160 // 20 ms of G.711
 	ip := slices.Concat([]byte{0x45, 0, 0, 28 + payload, 0, 0, 0x40, 0, 64, unix.IPPROTO_UDP, 0, 0}, source.Addr().AsSlice(), target.Addr().AsSlice())

@@ -50,6 +50,8 @@ func jobs() []job {
 	}
 	return append(list,
 		job{"failover/keepalived", keepalived},
+		job{"silence", silence},
+		job{"equal-paths", equalPaths},
 		job{"packets", packets},
 		job{"download", download},
 		job{"writes-3", func(t lab.T) { writes(t, 3) }},

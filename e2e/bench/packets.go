@@ -128,12 +128,7 @@ func scrape(t lab.T, l *lab.Lab, node *lab.Node, size string) {
 			frames = append(frames, frame(node.MAC, netip.AddrPortFrom(l.LAN.V4, 9999), netip.AddrPortFrom(netip.MustParseAddr(ingress.IP), rtpPort)))
 		}
 	}
-	withRawSocket(t, l, func(fd int) (err error) {
-		for sent := 0; sent < len(frames) && err == nil; sent += turn {
-			_, err = blast(fd, frames, sent)
-		}
-		return err
-	})
+	sendAll(t, l, frames)
 	var samples []float64
 	for range 3 * *runs {
 		started := time.Now()

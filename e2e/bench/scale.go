@@ -59,7 +59,7 @@ func coldStarts(t lab.T, l *lab.Lab, p product, count, repeats int) {
 		})
 		return time.Since(started)
 	}
-	var samples, floor []float64
+	var samples, ready, floor []float64
 	for range repeats {
 		stopAll(l)
 		for _, resource := range p.records() {
@@ -75,14 +75,21 @@ func coldStarts(t lab.T, l *lab.Lab, p product, count, repeats int) {
 		started := time.Now()
 		startAll(l)
 		waitRoutes(t, l, count)
-		samples = append(samples, time.Since(started).Seconds())
+		if samples = append(samples, time.Since(started).Seconds()); p == (ours{}) {
+			waitUntil(t, "all are Ready", 100*time.Millisecond, func() bool { return readyServices(l) == count })
+			ready = append(ready, time.Since(started).Seconds())
+		}
 	}
 	work := fmt.Sprintf("Cold start to %d Services routed", count)
 	record(work, p.String(), "s", samples...)
 	if len(floor) > 0 {
 		record(work, "floor: one status write each", "s", floor...)
+		record(fmt.Sprintf("Cold start to %d Services Ready", count), p.String(), "s", ready...)
 	}
 }
+
+// readyServices goes by the controller's metrics, since a watch would add to the API server's work.
+func readyServices(l *lab.Lab) int { return int(l.ControllerMetric(`lb_controller_services{reason="Ready"`)) }
 
 // churn times deleting one Service and creating another, until the new one shows its address.
 func churn(t lab.T, l *lab.Lab, p product, count int) {
@@ -125,6 +132,9 @@ func churn(t lab.T, l *lab.Lab, p product, count int) {
 	}
 	record(fmt.Sprintf("Controller's memory at %d Services", count), p.String(), "MB", residentMB(t, l.Controller)...)
 	record(fmt.Sprintf("Speaker's memory at %d Services", count), p.String(), "MB", residentMB(t, processes(l)[1:]...)...)
+	if p == (ours{}) {
+		record(fmt.Sprintf("A node's eBPF maps at %d Services", count), p.String(), "MB", l.Nodes[0].SpeakerMetric("lb_controller_direct_map_bytes")/(1<<20))
+	}
 }
 
 // bystanders measures what Services that are not ours cost a speaker.

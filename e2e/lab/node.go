@@ -155,6 +155,15 @@ func (n *Node) Register() {
 	l.must(err)
 }
 
+// SetShuttingDown writes the Node's Ready condition as a kubelet does in a graceful shutdown, or after the boot.
+func (n *Node) SetShuttingDown(down bool) {
+	ready := `status: "True"`
+	if down {
+		ready = `status: "False", reason: KubeletNotReady, message: node is shutting down`
+	}
+	n.lab.Patch("nodes", n.Name, "{status: {conditions: [{type: Ready, "+ready+"}]}}", "status")
+}
+
 // Label sets a label on the Node.
 func (n *Node) Label(key, value string) {
 	n.lab.Patch("nodes", n.Name, fmt.Sprintf("{metadata: {labels: {%q: %q}}}", key, value))
