@@ -42,16 +42,13 @@ func kill(l *lab.Lab, node *lab.Node) (boot func()) {
 // silence measures the longest gap in a stream of each mode, when its entry node dies and when its pod's does.
 func silence(t lab.T) {
 	l := startLab(t, ours{}, lab.Options{Nodes: 4, Proxy: lab.NoProxy, Programs: []string{"conntrack"}})
-	entry, podNodes := l.Nodes[0], l.Nodes[2:]
+	entry := l.Nodes[0]
 	l.Apply(announceByARP)
 	l.Patch("l2advertisements", "wide", "{spec: {nodeSelectors: [{matchExpressions: [{key: kubernetes.io/hostname, operator: In, values: [node-1, node-2]}]}]}}")
 	l.StartOurs()
 	l.Controller.MayExit = true // When it has lost its Lease.
-	pods := map[string]*lab.Pod{}
-	for i, node := range podNodes {
-		pod := l.AddPod(fmt.Sprint("sip-", i), node)
-		pods[pod.Name] = pod
-	}
+	first := l.AddPod("sip-0", l.Nodes[2])
+	l.AddPod("sip-1", l.Nodes[3])
 	modes, addresses := []string{"direct", "nat"}, map[string]netip.Addr{}
 	for _, mode := range modes {
 		addresses[mode] = createInMode(t, l, mixedService(mode, "sip"), mode)
@@ -75,10 +72,10 @@ func silence(t lab.T) {
 					}
 					streams[mode] = l.LAN.Stream(lab.UDP, address, sipPort, streamRate)
 					waitFlowing(t, streams[mode])
-					return streams[mode].Report().Last.Pod == "sip-0"
+					return streams[mode].Report().Last.Pod == first.Name
 				})
 			}
-			cure := fault(pods["sip-0"])
+			cure := fault(first)
 			for _, mode := range modes {
 				waitFlowing(t, streams[mode])
 			}
@@ -98,7 +95,7 @@ func silence(t lab.T) {
 	podsNodeDies := func(pod *lab.Pod) func() { return kill(l, pod.Node) }
 	podGoes := func(pod *lab.Pod) func() {
 		pod.Remove()
-		return func() { pods[pod.Name] = l.AddPod(pod.Name, pod.Node) }
+		return func() { first = l.AddPod(pod.Name, pod.Node) }
 	}
 	measure("Silence when the entry node dies", func() {}, entryDies)
 	measure("Silence when the pod's node dies", func() {}, podsNodeDies)
