@@ -3,6 +3,7 @@ package main
 import (
 	"io"
 	"net/netip"
+	"strings"
 
 	"github.com/vishvananda/netlink"
 
@@ -14,7 +15,8 @@ func download(t lab.T) {
 	const size = 64 << 20
 	l := startLab(t, ours{}, lab.Options{Nodes: 2, Proxy: lab.NoProxy})
 	entry := l.Nodes[0]
-	l.Apply(announceByARP)
+	// Replies leave from the pod's node only if that is on the address's subnet.
+	l.Apply(strings.Replace(announceByARP, "198.18.0.1-198.18.255.254", "192.0.2.200-192.0.2.201", 1))
 	l.StartOurs()
 	pod := l.StartPod(lab.PodSpec{Name: "files", Node: l.Nodes[1], Silent: true})
 	listener, err := pod.Listen("tcp", netip.AddrPortFrom(pod.V4, sipPort).String())

@@ -77,6 +77,9 @@ func packets(t lab.T) {
 		waitUntil(t, p.subject+" forwards", 100*time.Millisecond, func() bool { return rates(t, l, []path{p}, 64, turn)[0] > 0 })
 		paths = append(paths, p)
 	}
+	// What direct hands to the kernel, with nothing of ours: no program can make it quicker than this.
+	bare := sink("bare", proxyNode)
+	paths = append(paths, path{"to the pod's own address", proxyNode, bare, netip.AddrPortFrom(bare.V4, sipPort), near})
 	// Their rules stay. With thousands of Services, kube-proxy would take the machine.
 	for _, node := range l.Nodes {
 		node.KubeProxy.Kill()
@@ -113,6 +116,13 @@ func compare(t lab.T, l *lab.Lab, paths []path, size string) {
 			record(fmt.Sprintf("%s, with %s", work.name, size), p.subject, "k/s", samples[i]...)
 			if p.rival > 0 {
 				record(fmt.Sprintf("%s, with %s, over kube-proxy's", work.name, size), p.subject, "times", shares[i]...)
+			}
+			if *profileDir != "" {
+				profile(t, work.name+", "+size+", "+p.subject, func() {
+					for range 3 {
+						rates(t, l, []path{p}, work.flows, work.total)
+					}
+				})
 			}
 		}
 	}
