@@ -89,7 +89,7 @@ func (r *Rig) Wipe(i int) error {
 			return err
 		}
 		defer table.Close()
-		_, err = table.Sweep(func(conntrack.Flow) bool { return true })
+		_, err = table.Sweep(nil, func(conntrack.Flow) bool { return true })
 		return errors.Join(err, r.driver.Cleanup(r.Nodes[i].Name))
 	})
 }

@@ -10,6 +10,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -205,11 +206,11 @@ func (b *Backend) raise(flag *atomic.Bool) {
 	b.wake()
 }
 
-// sweep deletes the wrong flows with one pass over conntrack, and reports whether it could judge them all.
+// sweep deletes the wrong flows, and reports whether it could judge them all.
 func (b *Backend) sweep(s suspects) (judged bool, err error) {
 	defer prometheus.NewTimer(b.metrics.repairSeconds).ObserveDuration()
 	judged = true
-	deleted, err := b.repair.flows.Sweep(func(flow conntrack.Flow) bool {
+	deleted, err := b.repair.flows.Sweep(slices.Collect(maps.Keys(s)), func(flow conntrack.Flow) bool {
 		if !s.cover(flow) {
 			return false
 		}

@@ -52,6 +52,22 @@ func TestDeletingLeavesNothing(t *testing.T) {
 	equal(t, "the table", withoutCounters(r.Entry.Run(t, "nft", "list", "ruleset")), withoutCounters(before))
 }
 
+func TestOnlyNeededHooksAreThere(t *testing.T) {
+	r := driver.NewRig(t)
+	hooks := func() int {
+		return strings.Count(r.Entry.Run(t, "nft", "list", "table", "ip", "lb-controller"), "type filter hook")
+	}
+	s := newService("sip", nat, "5060/udp", "a1")
+	r.Apply(s)
+	equal(t, "the filter hooks", hooks(), 2)
+	s.SourceRanges = prefixes("198.51.100.0/24")
+	r.Apply(s)
+	equal(t, "the filter hooks with source ranges", hooks(), 3)
+	r.Restart(0)
+	r.Apply(s)
+	equal(t, "the filter hooks after a restart", hooks(), 3)
+}
+
 func TestTamperingIsUndone(t *testing.T) {
 	for _, command := range []string{
 		"flush ruleset",

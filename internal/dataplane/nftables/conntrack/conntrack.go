@@ -51,10 +51,21 @@ func (t *Table) Close() {
 	}
 }
 
-// Sweep reads the table once, deletes the flows that are wrong, and counts them.
-func (t *Table) Sweep(wrong func(Flow) bool) (int, error) {
+// Sweep deletes the flows that are wrong, and counts them. It asks at least about those that began
+// from or to one of the addresses, and with none given about all.
+func (t *Table) Sweep(addresses []netip.Addr, wrong func(Flow) bool) (deleted int, err error) {
+	for _, request := range t.requests(addresses) {
+		count, err := t.sweep(request, wrong)
+		if deleted += count; err != nil {
+			return deleted, err
+		}
+	}
+	return deleted, nil
+}
+
+func (t *Table) sweep(request []byte, wrong func(Flow) bool) (int, error) {
 	var doomed []netlink.Message
-	err := t.conn.Dump(getMessage, make([]byte, headerSize), func(message []byte) {
+	err := t.conn.Dump(getMessage, request, func(message []byte) {
 		if flow := parse(message[headerSize:]); flow.Source.IsValid() && wrong(flow) {
 			doomed = append(doomed, deletion(message))
 		}

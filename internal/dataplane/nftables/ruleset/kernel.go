@@ -27,6 +27,8 @@ type Kernel struct {
 	nft                   *nftables.Conn
 	raw, events, counters *nlsock.Conn
 	families              []family
+	// programs are those of the last Sync.
+	programs [familyCount]*program
 	// unheard is set when Watch may have missed another program's change.
 	unheard bool
 }
@@ -76,7 +78,11 @@ type Change struct {
 
 // Apply makes a change. After an error it may or may not have been made: call Sync.
 func (k *Kernel) Apply(change Change) error {
-	if err := k.apply(change, nil); err != nil {
+	rules, err := k.followHooks(change)
+	if err == nil {
+		err = k.apply(change, rules)
+	}
+	if err != nil {
 		return fmt.Errorf("changing nftables elements: %w", err)
 	}
 	return nil
@@ -117,7 +123,6 @@ func (k *Kernel) apply(change Change, rules batch) error {
 // It keeps the clients' memory, and packets see no moment without rules. It returns the elements
 // that it found and removed, also with an error.
 func (k *Kernel) Sync(want iter.Seq[Element], inside *netipx.IPSet) (removed []Element, err error) {
-	var rules batch
 	present := map[Element]bool{}
 	for _, f := range slices.Clone(k.families) {
 		p := newProgram(f)
@@ -126,10 +131,7 @@ func (k *Kernel) Sync(want iter.Seq[Element], inside *netipx.IPSet) (removed []E
 			k.families = slices.DeleteFunc(k.families, func(f family) bool { return f == arp })
 			continue
 		}
-		if err == nil {
-			err = k.replaceRules(&rules, p)
-		}
-		if err != nil {
+		if k.programs[f] = p; err != nil {
 			return nil, fmt.Errorf("creating the nftables table (Linux 5.14 or later, and NET_ADMIN, are needed): %w", err)
 		}
 		for _, e := range found {
@@ -138,6 +140,7 @@ func (k *Kernel) Sync(want iter.Seq[Element], inside *netipx.IPSet) (removed []E
 	}
 	change := Change{Inside: inside}
 	keep := func(e Element) {
+		k.count(e, +1)
 		if _, ok := present[e]; ok {
 			present[e] = true
 		} else {
@@ -149,8 +152,8 @@ func (k *Kernel) Sync(want iter.Seq[Element], inside *netipx.IPSet) (removed []E
 	}
 	for e := range want {
 		if keep(e); len(present) == 0 && len(change.Add) >= loadChunk {
-			if err := k.Apply(Change{Add: change.Add}); err != nil {
-				return nil, err
+			if err := k.apply(Change{Add: change.Add}, nil); err != nil {
+				return nil, fmt.Errorf("loading nftables elements: %w", err)
 			}
 			change.Add = change.Add[:0]
 		}
@@ -158,6 +161,12 @@ func (k *Kernel) Sync(want iter.Seq[Element], inside *netipx.IPSet) (removed []E
 	for e, wanted := range present {
 		if !wanted {
 			change.Remove = append(change.Remove, e)
+		}
+	}
+	var rules batch
+	for _, f := range k.families {
+		if err := k.replaceRules(&rules, k.programs[f]); err != nil {
+			return nil, fmt.Errorf("reading the nftables table: %w", err)
 		}
 	}
 	// Together, because another version's rules need the elements that ours do not.
@@ -206,7 +215,11 @@ func (k *Kernel) prepare(p *program) (found []Element, err error) {
 }
 
 func (k *Kernel) declare(p *program) error {
+	// Apart, since a table that wakes from being dormant takes no new hook in that transaction.
 	k.nft.AddTable(p.table())
+	if err := k.nft.Flush(); err != nil {
+		return err
+	}
 	for _, s := range p.sets() {
 		_ = k.nft.AddSet(p.set(s), nil) // Flush returns the error.
 	}

@@ -14,7 +14,7 @@ import (
 	"github.com/lb-controller/lb-controller/internal/nlsock"
 )
 
-// replaceRules swaps all rules, and deletes the chains, sets and named counters that another version left.
+// replaceRules swaps all rules, and deletes the chains, sets and named counters that another version left, and idle hooks.
 func (k *Kernel) replaceRules(b *batch, p *program) error {
 	chains, chainsErr := k.names(p.family, unix.NFT_MSG_GETCHAIN, unix.NFTA_CHAIN_NAME)
 	sets, setsErr := k.names(p.family, unix.NFT_MSG_GETSET, unix.NFTA_SET_NAME)
@@ -36,20 +36,30 @@ func (k *Kernel) replaceRules(b *batch, p *program) error {
 		}
 	}
 	for _, name := range chains {
-		if !slices.ContainsFunc(p.chains, func(c *chain) bool { return c.Name == name }) {
+		if !slices.ContainsFunc(p.chains, func(c *chain) bool { return c.Name == name && !c.idle() }) {
 			b.add(unix.NFT_MSG_DELCHAIN, 0, appendName(inTable(), unix.NFTA_CHAIN_NAME, name))
 		}
 	}
 	for _, c := range p.chains {
-		for _, rule := range c.rules {
-			expressions, err := encodeRule(p.family, rule)
-			if err != nil {
-				return err
-			}
-			data := appendName(inTable(), unix.NFTA_RULE_CHAIN, c.Name)
-			data = nlsock.Append(data, unix.NFTA_RULE_EXPRESSIONS|unix.NLA_F_NESTED, expressions)
-			b.add(unix.NFT_MSG_NEWRULE, netlink.Create|netlink.Append, data)
+		if c.idle() {
+			continue
 		}
+		if err := b.addRules(p.family, c); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (b *batch) addRules(f family, c *chain) error {
+	for _, rule := range c.rules {
+		expressions, err := encodeRule(f, rule)
+		if err != nil {
+			return err
+		}
+		data := appendName(request(f.table().Family, TableName), unix.NFTA_RULE_CHAIN, c.Name)
+		data = nlsock.Append(data, unix.NFTA_RULE_EXPRESSIONS|unix.NLA_F_NESTED, expressions)
+		b.add(unix.NFT_MSG_NEWRULE, netlink.Create|netlink.Append, data)
 	}
 	return nil
 }

@@ -48,12 +48,12 @@ func (p *program) natRules() {
 	}
 	// One slice's pod wrote to another's through the Service's address. Were that tracked, the
 	// answer would count as a reply, and would not be translated on its way back.
-	p.hook("raw-prerouting", nftables.ChainTypeFilter, nftables.ChainHookPrerouting, beforeConntrack).
+	p.hookFor(ownSlices, "raw-prerouting", nftables.ChainHookPrerouting, beforeConntrack).
 		rule(poolAddresses.has(p.source.addr), goTo(p.chain("from-service", func(c *chain) {
 			c.rule(leaveIfRestored).rule(p.ifOwnSlice("to-slice", p.source.addr, p.destination, notrack, accept))
 		})))
 	// kube-proxy drops the same strangers ahead of all nat chains, where they would go uncounted.
-	p.hook("admit-prerouting", nftables.ChainTypeFilter, nftables.ChainHookPrerouting, beforeProxyFilter).
+	p.hookFor(restrictedAddresses, "admit-prerouting", nftables.ChainHookPrerouting, beforeProxyFilter).
 		rule(ctStatus.hasNone(statusConfirmed), restrictedAddresses.has(p.destination.addr), goTo(p.chain("admit", func(c *chain) {
 			c.rule(leaveIfRestored).rule(p.isProbe(), accept)
 			p.admit(c)
@@ -67,7 +67,7 @@ func (p *program) natRules() {
 		rule(isDNAT, accept).
 		rule(identified.has(p.source.addr), p.boundOutside(), goTo(p.natIdentity())).
 		rule(p.countDirect(DirectPassed))
-	p.hook("filter-postrouting", nftables.ChainTypeFilter, nftables.ChainHookPostrouting, afterCNI).
+	p.hookFor(proxied, "filter-postrouting", nftables.ChainHookPostrouting, afterCNI).
 		rule(ctState.hasNone(expr.CtStateBitESTABLISHED), p.isProxied(), goTo(p.unproxied()))
 }
 

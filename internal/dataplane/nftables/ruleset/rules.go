@@ -71,12 +71,13 @@ func (s side) setPort(c *chain, to field) {
 type program struct {
 	family
 	chains              []*chain
+	hooksBySet          map[set]*chain
 	source, destination side
 	inbound, outbound   way
 }
 
 func newProgram(f family) *program {
-	p := &program{family: f}
+	p := &program{family: f, hooksBySet: map[set]*chain{}}
 	if f == arp {
 		p.arpRules()
 		return p

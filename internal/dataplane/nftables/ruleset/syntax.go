@@ -187,6 +187,9 @@ func goTo(c *chain) clause { return clause{&expr.Verdict{Kind: expr.VerdictGoto,
 type chain struct {
 	*nftables.Chain
 	rules []clause
+	// optional is true for a hook that is there only while it has users: the elements of one set.
+	optional bool
+	users    int
 }
 
 func (c *chain) rule(clauses ...clause) *chain {
