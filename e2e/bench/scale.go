@@ -89,7 +89,9 @@ func coldStarts(t lab.T, l *lab.Lab, p product, count, repeats int) {
 }
 
 // readyServices goes by the controller's metrics, since a watch would add to the API server's work.
-func readyServices(l *lab.Lab) int { return int(l.ControllerMetric(`lb_controller_services{reason="Ready"`)) }
+func readyServices(l *lab.Lab) int {
+	return int(l.ControllerMetric(`lb_controller_services{reason="Ready"`))
+}
 
 // churn times deleting one Service and creating another, until the new one shows its address.
 func churn(t lab.T, l *lab.Lab, p product, count int) {

@@ -129,11 +129,32 @@ func TestConnectionsSurviveARehash(t *testing.T) {
 	ranged := dial(t, l, sip, 5060, 0, 15)
 	all := slices.Concat(ranged, dial(t, l, web, 443, 0, 15), dial(t, l, local, 53, 0, 15))
 
+	// Each of the two nodes with pods hears only of the other's flows.
+	heard := func() (counts [2]float64) {
+		for i := range counts {
+			counts[i] = l.Nodes[i].SpeakerMetric("lb_controller_direct_notices")
+		}
+		return counts
+	}
+	var before [2]float64
+	l.Eventually(func() error {
+		if before = heard(); int(before[0]+before[1]) < len(ranged) {
+			return fmt.Errorf("the Local Service's flows have only %v notices", before)
+		}
+		return nil
+	})
+
 	addPods(l, pods, l.Nodes[2])
 	waitRouted(4, 3)
 	// The first packets meet the new paths as the speakers learn of them.
 	all.check(t, "a scale-up that gave the Local Service another path")
 
+	l.Eventually(func() error {
+		if now := heard(); now[0] <= before[0] || now[1] <= before[1] {
+			return fmt.Errorf("the scale-up has not added to both nodes' notices: %v, then %v", before, now)
+		}
+		return nil
+	})
 	l.Nodes[3].Label(corev1.LabelNodeExcludeBalancers, "")
 	l.Nodes[0].Label(corev1.LabelNodeExcludeBalancers, "")
 	waitRouted(2, 2)

@@ -67,7 +67,7 @@ func TestPlannedMovesLoseNoPacket(t *testing.T) {
 
 // The long failover time leaves room to look between the suspicion and the verdict.
 func TestOnlyDirectAddressesMoveOnSuspicion(t *testing.T) {
-	l := lab.Start(t, lab.Options{Proxy: lab.NoProxy, SpeakerArgs: []string{"--failover-time=15s"}})
+	l := lab.Start(t, lab.Options{Proxy: lab.NoProxy, SpeakerArgs: []string{"--failover-time=10s"}})
 	first, second := l.Nodes[0], l.Nodes[1]
 	l.Apply(lab.Layer2)
 	entryNodes(l, first, second)

@@ -35,7 +35,7 @@ var plantedFaults = map[string]func(s *storm, w *workload) (cure func()){
 		return func() { s.Nodes[2].IP(s.t, "addr del 192.0.2.220/32 dev lo") }
 	},
 	"no rule outlives its plan": func(s *storm, _ *workload) func() {
-		gone := &workload{name: "gone", pool: "lan", port: 8000, forwarding: "nat"}
+		gone := &workload{name: "gone", pool: "lan", port: 8000, forwarding: "nat", dual: true}
 		s.apply(gone)
 		s.addPod(gone, s.Nodes[2])
 		s.Nodes[2].WaitPods(gone.pods...)

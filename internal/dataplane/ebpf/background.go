@@ -26,6 +26,8 @@ const (
 	restFactor   = 10
 	shortestRest = 20 * time.Millisecond
 	longestRest  = 2 * time.Second
+	// restCredit is the rest that may be skipped, so that a few changes never wait.
+	restCredit = 5 * time.Second
 	// maxNotices bounds the peers' claims, as the two maps for them do.
 	maxNotices = 131072 + 65536
 )
@@ -59,11 +61,16 @@ type background struct {
 	strayClaims int
 	warned      map[string]time.Time
 
-	surveys, sweeps, checks, rows chore
+	// resweeps follow a change of the pods. They do not wait for the rest after sweeps, since flows lack their notices until then.
+	surveys, sweeps, resweeps, checks, rows chore
 }
 
 // chore is work that recurs.
-type chore struct{ due, rested time.Time }
+type chore struct {
+	due, rested time.Time
+	// repaid is when it would have rested enough, with no credit.
+	repaid time.Time
+}
 
 func (c *chore) next() time.Time {
 	if c.due.After(c.rested) {
@@ -78,7 +85,9 @@ func (c *chore) hurry() { c.due = time.Time{} }
 func (c *chore) do(work func() time.Duration) {
 	if start := time.Now(); !start.Before(c.next()) {
 		c.due = start.Add(work())
-		c.rested = time.Now().Add(min(max(shortestRest, restFactor*time.Since(start)), longestRest))
+		now := time.Now()
+		owed := min(max(0, c.repaid.Sub(now))+restFactor*now.Sub(start), restCredit+longestRest)
+		c.repaid, c.rested = now.Add(owed), now.Add(max(shortestRest, owed-restCredit))
 	}
 }
 
@@ -116,12 +125,16 @@ func (g *background) turn() time.Time {
 	g.checks.do(g.check)
 	next := []time.Time{g.surveys.next(), g.checks.next()}
 	if g.k != nil {
+		g.resweeps.do(func() time.Duration {
+			g.sweeps.due = time.Now().Add(g.sweep())
+			return time.Hour
+		})
 		g.sweeps.do(g.sweep)
 		g.rows.do(func() time.Duration {
 			g.warn("cannot delete old counters", g.dropOldRows(g.k))
 			return idleSweepInterval
 		})
-		next = append(next, g.sweeps.next())
+		next = append(next, g.sweeps.next(), g.resweeps.next())
 		g.warn("cannot note other nodes' flows, so a failover may break them", g.with(g.k, g.writeNotices))
 	}
 	if g.unable {
@@ -153,7 +166,7 @@ func (g *background) follow() bool {
 	g.unable = g.loadErr != nil || k != nil && !g.programsRun()
 	if k != nil && k.sweepDue {
 		k.sweepDue = false
-		g.sweeps.hurry()
+		g.resweeps.hurry()
 	}
 	g.mu.Unlock()
 	if cluster == nil || closed || g.finder == nil || g.watcher == nil {

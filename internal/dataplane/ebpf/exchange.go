@@ -21,7 +21,7 @@ func (g *background) adopt(k *kernel) {
 		return
 	}
 	// A hello before the first sweep would take back the previous speaker's claims.
-	g.sweeps, g.checks = chore{}, chore{}
+	g.resweeps, g.checks = chore{}, chore{}
 	g.warn("cannot read other nodes' flows", g.restoreNotices(k, g.ledger))
 	clear(g.changed)
 	g.strays = make(chan programs.Stray, 256)
@@ -81,7 +81,7 @@ func (g *background) writeNotices() (err error) {
 	for name := range g.changed {
 		err = cmp.Or(err, g.k.writeNotice(name, g.ledger))
 		if name[kindAt] == clientKind {
-			g.sweeps.hurry() // Flows that the same client has here need claims of their own now.
+			g.resweeps.hurry() // Flows that the same client has here need claims of their own now.
 		}
 	}
 	if g.ledger.Len() >= maxNotices {

@@ -21,8 +21,10 @@ const (
 
 // The bounds of the Speaker's schema.
 const (
-	MaxProgress, MaxFaults      = 512, 128
-	maxUnreachable, maxGateways = 64, 64
+	MaxProgress    = 512
+	MaxFaults      = 128
+	maxUnreachable = 64
+	maxGateways    = 64
 )
 
 // minorityDelay lets the larger side of a partition report first, so that no pin moves to the smaller.

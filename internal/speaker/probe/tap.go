@@ -47,7 +47,7 @@ func (t tap) each(seen func(packet []byte, link int, outgoing bool)) {
 			if link, ok := from.(*unix.SockaddrLinklayer); ok && err == nil {
 				seen(packet[:n], link.Ifindex, link.Pkttype == unix.PACKET_OUTGOING)
 			}
-			return err != unix.EAGAIN //nolint:errorlint // A system call's error is never wrapped.
+			return err != unix.EAGAIN
 		})
 	}
 }

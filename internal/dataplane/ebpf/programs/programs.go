@@ -10,13 +10,15 @@ import "github.com/cilium/ebpf"
 // uplink and LbcOut on its egress, ahead of any other program. Both pass a packet on with TC_ACT_UNSPEC.
 func Spec() (*ebpf.CollectionSpec, error) { return loadBpf() }
 
-// Objects is what a loaded Spec consists of, and Maps the maps among that.
-type (
-	Objects = bpfObjects
-	Maps    = bpfMaps
-)
+// Objects is what a loaded Spec consists of.
+type Objects = bpfObjects
+
+// Maps are the maps among the Objects.
+type Maps = bpfMaps
 
 // Settings and the rest are the keys and values of the maps in config.h.
+//
+//nolint:revive // The header describes each.
 type (
 	Settings  = bpfSettings
 	Address   = bpfAddress
@@ -40,6 +42,8 @@ type (
 )
 
 // Flow and the rest are the keys and values of the maps in state.h.
+//
+//nolint:revive // The header describes each.
 type (
 	Flow       = bpfFlow
 	Client     = bpfClient

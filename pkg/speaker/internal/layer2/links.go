@@ -19,11 +19,11 @@ import (
 	"github.com/lb-controller/lb-controller/internal/kube"
 )
 
-// The values that a node's report shares.
-type (
-	Link = cluster.Link
-	MAC  = cluster.MAC
-)
+// Link is an interface as a node's report has it.
+type Link = cluster.Link
+
+// MAC is an Ethernet address.
+type MAC = cluster.MAC
 
 // device is an Ethernet interface that is up and has a carrier.
 type device struct {
