@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -79,9 +80,11 @@ func TestOnlyDirectAddressesMoveOnSuspicion(t *testing.T) {
 		l.WaitAnswerer(address, second)
 	}
 	calls, natCall := dial(t, l, steered, 5060, 0, 1), l.Outside.Dial(lab.TCP, stateful, 5060)
-	if _, err := natCall.Ask(); err != nil {
-		t.Fatal(err)
-	}
+	// Only a node that answered its last probe at once is suspected, and these come every two seconds.
+	l.Consistently(4*time.Second, func() error {
+		_, err := natCall.Ask()
+		return err
+	})
 
 	first.Silence()
 	l.WaitAnswerer(steered[0], first)
