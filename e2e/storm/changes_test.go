@@ -143,7 +143,7 @@ func (s *storm) changeSome(count int) {
 		switch w, roll := s.services[name], s.random.IntN(16); {
 		case roll == 0:
 			s.changeSparePool()
-		case roll == 1:
+		case roll == 1 && !s.released: // The release stored no last good version.
 			s.changePeer()
 		case w == nil:
 			s.createRandom(name)
