@@ -150,13 +150,15 @@ func (s *storm) statusIsTrue(now snapshot) error {
 		conditions, plan := now.services[name].Status.Conditions, now.plans[name]
 		is := func(kind string) bool { return now.is(name, kind) }
 		ready, granted := meta.FindStatusCondition(conditions, v1beta1.ConditionReady), is(v1beta1.ConditionAccepted) && is(v1beta1.ConditionAllocated)
+		// The last release called a Service on node addresses Ready with no pod, and Degraded.
+		excused := s.released && plan.NodePool != nil && granted && len(w.pods) == 0 && is(v1beta1.ConditionDegraded)
 		var wrong string
 		switch {
 		case ready == nil || ready.Reason == "Pending" || ready.Message == "":
 			wrong = "it does not say why it is not ready"
 		case is(v1beta1.ConditionAccepted) == w.ports.invalid:
 			wrong = "Accepted is wrong"
-		case is(v1beta1.ConditionReady) != (granted && len(w.pods) > 0):
+		case is(v1beta1.ConditionReady) != (granted && len(w.pods) > 0) && !excused:
 			wrong = "Ready is wrong"
 		case plan.NodePool == nil && !slices.Equal(now.shown(name), now.stored(name)):
 			wrong = "its status and its LoadBalancer disagree"
