@@ -244,8 +244,27 @@ func metalLBObjects(t *testing.T, host outside) {
 	host.await(t, "tcp", "192.0.2.150", 80)
 }
 
-// metricsAreServed scrapes the pods for every metric that the alerts and the dashboard use.
-func metricsAreServed(t *testing.T, _ outside) {
+// metricsAreServed scrapes the pods for every metric that the alerts and the dashboard use. Some take a fault.
+func metricsAreServed(t *testing.T, host outside) {
+	apply(t, "broken.yaml")
+	defer kubectl(t, "delete -f testdata/broken.yaml")
+	deaf, closed := ready(t, "deaf")[0], ready(t, "closed")[0]
+	used := strings.Fields(run(t, "grep", "-ohE", `lb_controller_\w+`, chart+"/files/alerts.yaml", chart+"/files/dashboard.json"))
+	slices.Sort(used)
+	missing := slices.Compact(used)
+	testenv.Eventually(t, patience, func() error {
+		host.mustBeSilent(t, "tcp", deaf, 1234)
+		host.mustBeSilent(t, "tcp", closed, 8080)
+		served := scrape(t)
+		missing = slices.DeleteFunc(missing, func(name string) bool { return regexp.MustCompile(`(?m)^` + name + `[ {]`).MatchString(served) })
+		if len(missing) > 0 {
+			return fmt.Errorf("no pod serves %v", missing)
+		}
+		return nil
+	})
+}
+
+func scrape(t *testing.T) string {
 	var served strings.Builder
 	for component, port := range map[string]int{"controller": 7958, "speaker": 7957} {
 		pods := kubectl(t, "-n %s get pods -l app.kubernetes.io/component=%s -o jsonpath={.items[*].metadata.name}", namespace, component)
@@ -253,13 +272,7 @@ func metricsAreServed(t *testing.T, _ outside) {
 			served.WriteString(kubectl(t, "get --raw /api/v1/namespaces/%s/pods/%s:%d/proxy/metrics", namespace, pod, port))
 		}
 	}
-	used := strings.Fields(run(t, "grep", "-ohE", `lb_controller_\w+`, chart+"/files/alerts.yaml", chart+"/files/dashboard.json"))
-	slices.Sort(used)
-	for _, name := range slices.Compact(used) {
-		if !regexp.MustCompile(`(?m)^` + name + `[ {]`).MatchString(served.String()) {
-			t.Errorf("no pod serves %s", name)
-		}
-	}
+	return served.String()
 }
 
 func killedNode(t *testing.T, host outside) {
