@@ -26,6 +26,7 @@ func TestTraceOnCalicoEBPF(t *testing.T) {
 }
 
 // traceUnderPolicies has a real NetworkPolicy deny the client. namesIt checks the failed step, and the judged modes must say Unanswered.
+// The others are an eBPF proxy's, which hides a packet from the entry node on.
 func (c *cluster) traceUnderPolicies(namesIt func(trace.Step) bool, judged ...string) {
 	t := c.t
 	c.Router.RunInput(t, "table inet leaks { chain in { type filter hook prerouting priority 0; meta l4proto tcp th dport 288-307 counter; }; }", "nft", "-f", "-")
@@ -57,7 +58,11 @@ func (c *cluster) traceUnderPolicies(namesIt func(trace.Step) bool, judged ...st
 	}
 	for _, b := range c.backends {
 		r, last := follow(b)
-		if t.Logf("\n%s", r); r.GotThrough || last.Node != b.pod.Node.Name || !strings.Contains(last.Cure, "NetworkPolic") || !namesIt(last) {
+		seenLast := b.pod.Node.Name
+		if !slices.Contains(judged, b.mode) {
+			seenLast = r.EntryNode
+		}
+		if t.Logf("\n%s", r); r.GotThrough || last.Node != seenLast || !strings.Contains(last.Cure, "NetworkPolic") || !namesIt(last) {
 			t.Errorf("the policy that denies the client of %s is not named", b.pod.Name)
 		}
 	}
