@@ -2,11 +2,13 @@ package programs
 
 import (
 	"net/netip"
+	"reflect"
 	"slices"
 	"testing"
 	"time"
 
 	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/asm"
 )
 
 // BenchmarkPacket reports the median time that a program takes over one packet of a ranged Service, by the kernel's clock.
@@ -42,4 +44,42 @@ func BenchmarkPacket(b *testing.B) {
 	n.choose(n.neighbourPod)
 	measure("steered/in", n.LbcIn, always(media.sentFrom(at(n.client, 1000))))
 	measure("steered/new", n.LbcIn, newFlow)
+}
+
+// BenchmarkCountingCost reports what a packet's counters take, against a program whose calls for them are cut out.
+func BenchmarkCountingCost(b *testing.B) {
+	n := newNode(b, families[0])
+	n.serve(n.pod)
+	n.listen(n.service, udp, 16384, 32767, 16384, 0)
+	media := n.request(udp, 1000).toward(at(n.service, 20000)).sized(188)
+	n.run(n.LbcIn, media)
+
+	spec, err := Spec()
+	must(b, err)
+	instructions, forCounters := spec.Programs["lbc_in"].Instructions, false
+	for i, instruction := range instructions {
+		if forCounters = forCounters || instruction.Reference() == "traffic"; forCounters && instruction.IsBuiltinCall() {
+			instructions[i], forCounters = asm.Mov.Imm(asm.R0, 0).WithMetadata(instruction.Metadata), false
+		}
+	}
+	shared := map[string]*ebpf.Map{}
+	for field, value := range reflect.ValueOf(n.bpfMaps).Fields() {
+		name, m := field.Tag.Get("ebpf"), value.Interface().(*ebpf.Map)
+		shared[name], spec.Maps[name].MaxEntries = m, m.MaxEntries()
+	}
+	var uncounting bpfPrograms
+	must(b, spec.LoadAndAssign(&uncounting, &ebpf.CollectionOptions{MapReplacements: shared}))
+	defer uncounting.Close()
+
+	var differences []time.Duration
+	took := func(program *ebpf.Program) time.Duration {
+		_, elapsed, err := program.Benchmark(media.frame(routerMAC, [6]byte{}), 1, nil)
+		must(b, err)
+		return elapsed
+	}
+	for b.Loop() {
+		differences = append(differences, took(n.LbcIn)-took(uncounting.LbcIn))
+	}
+	slices.Sort(differences)
+	b.ReportMetric(float64(differences[len(differences)/2]), "ns/op")
 }
