@@ -3,6 +3,7 @@ package kernel
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -34,5 +35,13 @@ func (c *cluster) traces() {
 		}
 		return nil
 	})
-	c.Outside.Answers(lab.UDP, c.Addresses("late")[0], 53)
+	late := c.Addresses("late")[0]
+	if table := c.guest.shell("cat /proc/net/ip_vs"); !regexp.MustCompile(fmt.Sprintf(`UDP +%X:0035 .*\n +->`, late.AsSlice())).MatchString(table) {
+		c.t.Errorf("late is Ready, and IPVS has no pod for %s:\n%s", late, table)
+	}
+	// The masquerading comes at the end of kube-proxy's pass, which takes the guest many seconds.
+	testenv.Eventually(c.t, slowly, func() error {
+		_, err := c.Outside.Probe(lab.UDP, late, 53)
+		return err
+	})
 }

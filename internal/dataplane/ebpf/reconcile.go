@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"reflect"
 	"slices"
+	"time"
 
 	"github.com/lb-controller/lb-controller/internal/dataplane"
 	"github.com/lb-controller/lb-controller/internal/dataplane/ebpf/programs"
@@ -40,6 +41,9 @@ func (b *Backend) reconcile(change dataplane.Change, oldCluster *dataplane.Clust
 		change.Cluster, b.absentChanged = cluster, false
 	}
 	b.write(change, union(addresses, k.relays.takeLapsed(&b.state)), len(moved) > 0)
+	if len(change.Pods) > 0 {
+		b.checkEgressPorts(time.Now()) // A new pod's drops count from here, and not from the next check.
+	}
 	if err := k.flush(); err != nil {
 		return err
 	}

@@ -13,8 +13,9 @@ const (
 	// medEqualPaths leaves room to improve on, which a route without a MED does not.
 	medEqualPaths = 1000
 
-	medRankStep     = 1 << 26
-	medFirstStandby = 1<<32 - worstRank*medRankStep
+	// The first standby's values tell seconds apart for 24 days. Each further rank has one value for each node.
+	medFirstStandby   = 1<<32 - 1<<29
+	medStandbySeconds = 1<<29/medNodes - worstRank
 )
 
 // rankTaken is when a node took its rank, and its place then among all the Nodes, by name.
@@ -27,13 +28,17 @@ type rankTaken struct {
 //
 // Of two active nodes the newer wins, since the older has died and its route has yet to time out.
 // In a partition both may be as new, and a router would split the traffic: there the index decides.
-// Of two standbys the older wins, since it has yet to learn that everyone moved up.
+// Of two first standbys the older wins, since it has yet to learn that everyone moved up.
 func rankMED(rank int, t rankTaken) uint32 {
-	if rank == 0 {
+	index := uint32(t.index % medNodes)
+	switch rank {
+	case 0:
 		ticks := t.since.Sub(t.since.Truncate(medCycle)) / medTick
-		return medFirstStandby - 1 - uint32(ticks)*medNodes - uint32(t.index%medNodes)
+		return medFirstStandby - 1 - uint32(ticks)*medNodes - index
+	case 1:
+		return medFirstStandby + uint32(t.since.Unix()%medStandbySeconds)*medNodes + index
 	}
-	return medFirstStandby + uint32(rank-1)*medRankStep + uint32(t.since.Unix()%medRankStep)
+	return medFirstStandby + uint32(medStandbySeconds+rank-2)*medNodes + index
 }
 
 // renewActive starts the active claims afresh in a new cycle. With its old MED, a node that

@@ -20,8 +20,10 @@ func TestNodesOfOneRankDiffer(t *testing.T) {
 		since := cycle.Add(time.Duration(moment.Draw(t, "since")))
 		indexes := rapid.SliceOfNDistinct(rapid.IntRange(0, medNodes-1), 2, 2, rapid.ID).Draw(t, "indexes")
 		first := rankTaken{since, indexes[0]}
-		if rankMED(0, first) == rankMED(0, rankTaken{since, indexes[1]}) {
-			t.Error("two nodes that became active at once tie")
+		for rank := range worstRank + 1 {
+			if rankMED(rank, first) == rankMED(rank, rankTaken{since, indexes[1]}) {
+				t.Errorf("two nodes that took rank %d at once tie", rank)
+			}
 		}
 		if rankMED(0, rankTaken{since.Add(quickestFailover), indexes[1]}) >= rankMED(0, first) {
 			t.Error("the route of a node that died at once is as good as its successor's")
