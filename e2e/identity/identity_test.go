@@ -70,10 +70,13 @@ table inet watch {
 	set v6 { type ipv6_addr; flags dynamic; }
 	chain prerouting {
 		type filter hook prerouting priority raw;
+		# A node refuses in its own name a packet for the Service that finds no ready pod.
+		icmp type destination-unreachable @th,192,32 0x%x accept
+		icmpv6 type destination-unreachable @th,256,128 0x%x accept
 		ip saddr != { %s, %s } add @v4 { ip saddr }
 		ip6 saddr != { %s, %s, fe80::/10, :: } add @v6 { ip6 saddr }
 	}
-}`, addresses[0], lab.OutsideNet.V4, addresses[1], lab.OutsideNet.V6), "nft", "-f", "-")
+}`, addresses[0].AsSlice(), addresses[1].AsSlice(), addresses[0], lab.OutsideNet.V4, addresses[1], lab.OutsideNet.V6), "nft", "-f", "-")
 	return func() error {
 		if sets := host.Run(t, "nft", "list", "sets", "inet"); strings.Contains(sets, "elements") {
 			return fmt.Errorf("packets came from other addresses than %v:\n%s", addresses, sets)
