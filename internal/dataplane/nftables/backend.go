@@ -1,7 +1,7 @@
 // Package nftables is the back end that every node has. It keeps the tables named lb-controller, and
 // conntrack, in line with a dataplane.State.
 //
-// The rules, in package ruleset, never change. services.go and addresses.go turn the State into elements of
+// The rules, in package ruleset, are the same for all Services. services.go and addresses.go turn the State into elements of
 // their sets and maps, and flows.go finds the conntrack entries that a change has made wrong.
 package nftables
 

@@ -1,4 +1,4 @@
-// Package ruleset is the nftables tables named lb-controller: rules that never change, and the
+// Package ruleset is the nftables tables named lb-controller: rules that are the same for all Services, and the
 // Elements that tell them about Services. docs/forwarding.md follows a packet through them.
 package ruleset
 
