@@ -58,6 +58,21 @@ func TestSharersThatAskForAHostsAddressBothLetGo(t *testing.T) {
 	}
 }
 
+func TestLateStatusWriteDoesNotHandBackAHostsAddress(t *testing.T) {
+	f := newFixture(t, "192.0.2.10-192.0.2.19")
+	f.apply("a", 80, "")
+	f.store("a")
+	f.startSpeaker("192.0.2.0/24")
+	f.findsHosts("192.0.2.10")
+
+	f.apply("a", 80, "", "192.0.2.10")
+	f.store("a")
+	f.apply("a", 80, "")
+	f.wait(time.Minute)
+	f.store("a")
+	f.has("a", "192.0.2.11")
+}
+
 func TestAdoptedAddressFailsOnceItIsKnownToBeABroadcast(t *testing.T) {
 	f := newFixture(t, "192.0.2.0/24")
 	f.apply("a", 80, "", "192.0.2.255")

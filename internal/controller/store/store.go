@@ -6,6 +6,7 @@ package store
 import (
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
 	"time"
 
@@ -203,6 +204,10 @@ func (s *Store) leaveToOtherProvider(r *record) *write {
 
 // retire gives up what a name holds, in the reverse order of getting it.
 func (s *Store) retire(r *record) *write {
+	// A write that was under way may have put an unprobed address back. Once no LoadBalancer calls it that, it would be adopted as one in use.
+	if slices.ContainsFunc(r.Plan.Unprobed(), func(ip netip.Addr) bool { return slices.Contains(r.Shown(), ip) }) {
+		return s.setStatus(r, corev1.ServiceStatus{Conditions: r.Object.Status.Conditions}, nil)
+	}
 	if s.cloud != nil {
 		if gone, failure := s.cloud.Remove(r.Service, r.Plan); !gone {
 			return s.reportRemoval(r, failure)
