@@ -32,6 +32,8 @@ type candidate struct {
 func rank(services []Service, candidates []candidate) []string {
 	// key is the oldest Service's first address, whether or not it is announced now.
 	var pin, key string
+	// A move only saves a direct Service a hop, which is not worth another's connections.
+	moveCuts := slices.ContainsFunc(services, func(s Service) bool { return !s.Direct() })
 	for _, s := range services {
 		if key == "" && len(s.Addresses) > 0 {
 			key = s.Addresses[0].IP.String()
@@ -39,7 +41,7 @@ func rank(services []Service, candidates []candidate) []string {
 		if s.Ranged && !s.AddressPerPod {
 			pin = cmp.Or(pin, s.Status.Node)
 		}
-		if (s.Ranged || s.AddressPerPod) && len(s.Addresses) > 0 {
+		if (s.Ranged || s.AddressPerPod) && len(s.Addresses) > 0 && (!moveCuts || !s.Direct()) {
 			for i := range candidates {
 				candidates[i].countPods(&s)
 			}
