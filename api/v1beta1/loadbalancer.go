@@ -97,7 +97,7 @@ type LoadBalancerSpec struct {
 	// that cannot do direct then serves the plan as nat.
 	// +optional
 	ForwardingDefaulted bool `json:"forwardingDefaulted,omitempty"`
-	// RequestedForwarding is the mode that the Service named. One that named none keeps its mode when the default changes.
+	// RequestedForwarding is the mode that the Service named. One that named none keeps its mode when a release changes the default.
 	// +optional
 	RequestedForwarding Forwarding `json:"requestedForwarding,omitempty"`
 	// Families are the IP families that are served, the primary first.
@@ -391,8 +391,8 @@ type Role struct {
 	// Of the nodes that have, one reports it.
 	// +optional
 	BGP []string `json:"bgp,omitempty"`
-	// Idle lists those of these addresses for which the node knows no serving pod of
-	// this Service. It announces them for a Service that shares them.
+	// Idle lists the addresses for which the node knows no serving pod of this Service:
+	// those of the above that it announces for a sharer, or its own in a node address pool.
 	// +optional
 	Idle []string `json:"idle,omitempty"`
 	// Forwards is true on a node that has its rules for a plan which needs that very node:

@@ -8,6 +8,7 @@ import (
 	"github.com/lb-controller/lb-controller/api/v1beta1"
 	"github.com/lb-controller/lb-controller/internal/cluster"
 	"github.com/lb-controller/lb-controller/internal/election"
+	"github.com/lb-controller/lb-controller/internal/printable"
 )
 
 // patienceStep is how long a node waits for each doubling of the nodes ranked before it
@@ -89,6 +90,9 @@ func (r *roles) review(elections map[string]bool) {
 func (r *roles) reviewOne(s *service, elections map[string]bool) {
 	s.role = v1beta1.Role{Forwards: len(s.wanted.NodeAddresses) > 0 ||
 		s.NeedsPodNodes() && s.slices.Serving(func(e cluster.Endpoint) bool { return e.Node == r.Node })}
+	if len(s.wanted.NodeAddresses) > 0 && !s.slices.Serving(nil) {
+		s.role.Idle = printable.Strings(s.wanted.NodeAddresses)
+	}
 	// A Service with no pods keeps its role on a shared address, so that its pin follows the address.
 	if s.Status.Node != "" || s.Egress || s.slices.Serving(nil) {
 		for i := range s.sets {
