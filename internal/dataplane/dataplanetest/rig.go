@@ -10,11 +10,11 @@ import (
 	"testing"
 	"time"
 
+	"github.com/vishvananda/netlink"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/lb-controller/lb-controller/api/v1beta1"
 	"github.com/lb-controller/lb-controller/internal/dataplane"
-	"github.com/lb-controller/lb-controller/internal/dataplane/nftables/conntrack"
 	"github.com/lb-controller/lb-controller/internal/speaker/forwarding"
 	"github.com/lb-controller/lb-controller/internal/speaker/host"
 )
@@ -84,13 +84,7 @@ func (r *Rig) onEachNode(work func(i int) error) {
 // Wipe takes from a node all of ours, and all of conntrack.
 func (r *Rig) Wipe(i int) error {
 	return r.Nodes[i].Do(func() error {
-		table, err := conntrack.Open()
-		if err != nil {
-			return err
-		}
-		defer table.Close()
-		_, err = table.Sweep(nil, func(conntrack.Flow) bool { return true })
-		return errors.Join(err, r.driver.Cleanup(r.Nodes[i].Name))
+		return errors.Join(netlink.ConntrackTableFlush(netlink.ConntrackTable), r.driver.Cleanup(r.Nodes[i].Name))
 	})
 }
 

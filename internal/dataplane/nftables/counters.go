@@ -82,7 +82,11 @@ func (b *Backend) countAt(now time.Time) (dataplane.Counters, error) {
 			if _, known := byAddress[gain.Address]; !known {
 				byAddress[gain.Address] = ownersOn(b.tables.Addresses[gain.Address])
 			}
-			if names = []string{byAddress[gain.Address].of(gain.Pod)}; names[0] == "" {
+			names = []string{byAddress[gain.Address].of(gain.Pod)}
+			if gain.Port != 0 {
+				names[0] = b.tables.listenerOf(gain)
+			}
+			if names[0] == "" {
 				stale = append(stale, gain.Element) // It keeps packets from being counted by their listener.
 				continue
 			}

@@ -65,6 +65,16 @@ func (o owners) elements(addr netip.Addr) (out []ruleset.Element) {
 	return out
 }
 
+// listenerOf names the Service that has a counter's address and port, or is "".
+func (t *tables) listenerOf(c ruleset.Counter) string {
+	if address := t.Addresses[c.Address]; address != nil {
+		if r := address.Routes.Find(dataplane.ProtocolOf(c.Protocol), c.Port); r != nil {
+			return r.Service
+		}
+	}
+	return ""
+}
+
 // ownersOf names the Services that a counter with no Service address is about. Only a pod can be several Services'.
 func (t *tables) ownersOf(c ruleset.Counter) (names []string) {
 	if name, ok := t.numbers.owners[c.PodSet&ruleset.NumberMask]; ok {

@@ -189,7 +189,7 @@ func BenchmarkCountingCost(b *testing.B) {
 			r.Nodes[1].Run(b, "nft", `flush chain ip lb-controller filter-prerouting
 				add rule ip lb-controller filter-prerouting ct status dnat meta l4proto udp numgen random mod 8 != 0 accept
 				add rule ip lb-controller filter-prerouting ct status dnat ct original ip daddr @addresses goto refresh-inbound`)
-			b.ReportMetric(100*(median(b.Loop)/before-1), "percent")
+			b.ReportMetric(100*(1-before/median(b.Loop)), "percent-of-rate")
 		})
 	}
 }

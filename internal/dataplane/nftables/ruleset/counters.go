@@ -38,15 +38,22 @@ const (
 	Unproxied
 )
 
-// maxCounters bounds the counters of one set. Packets beyond it pass uncounted.
-const maxCounters = 1 << 17
+// maxCounters bounds the counters of one set, and packets beyond it pass uncounted. Those beyond maxByPort are only counted slowly.
+const maxCounters, maxByPort = 1 << 17, 1 << 14
+
+// countersByPort spares the later Inbound packets of Services that share both address and pod the search for their listener.
+var countersByPort = define(layout{name: "count-inbound-ports", key: key{address, address, protocol, port, direction}, learned: maxByPort, counts: true})
+
+func (w way) portKey() []field {
+	return []field{w.service.addr, w.pod, w.service.protocol, w.service.port, ctDirection}
+}
 
 // tallySets has a tally's counters. Mostly the address and the pod tell the Service, and a packet is counted
 // with one lookup in byAddress. Else its listener has to be found first.
 type tallySets struct{ byAddress, byPodSet, byPod set }
 
 var tallies, tallyOf = func() (all [Unproxied + 1]tallySets, of map[set]Tally) {
-	of = map[set]Tally{}
+	of = map[set]Tally{countersByPort: Inbound}
 	for i, name := range []string{"inbound", "outbound", "refusals", "begun", "passed", "direct-begun", "direct-passed", "denied", "unserved", "unproxied"} {
 		counters := func(suffix string, columns ...column) set {
 			s := define(layout{name: "count-" + name + suffix, key: columns, learned: maxCounters, counts: true})
@@ -98,6 +105,9 @@ func (p *program) count(t Tally, w way) clause {
 		}
 		c.rule(isOurs, sharedAddresses.lacks(w.service.addr), sharedPods.lacks(w.service.addr, w.pod),
 			clearPodSet, sets.byAddress.count(w.service.addr, w.pod, w.service.protocol, ctDirection), back)
+		if t == Inbound {
+			w.service.byPort(c, isLaterInbound, countersByPort.count(w.portKey()...), clearPodSet, back)
+		}
 		c.rule(sets.byPodSet.count(currentPodSet, w.pod, w.service.protocol, ctDirection))
 		c.rule(clearPodSet)
 	}))
@@ -120,6 +130,7 @@ type Counter struct {
 	Address, Pod   netip.Addr
 	PodSet         PodSet
 	Protocol       uint8
+	Port           uint16
 	Reply          bool
 	Packets, Bytes uint64
 }
@@ -156,6 +167,8 @@ func (e Element) asCounter() Counter {
 			c.PodSet = PodSet(binary.NativeEndian.Uint32(data))
 		case protocol:
 			c.Protocol = data[0]
+		case port:
+			c.Port = binary.BigEndian.Uint16(data)
 		case direction:
 			c.Reply = data[0] == byte(expr.CtDirReply)
 		}

@@ -18,6 +18,8 @@ const refreshFor = time.Second
 
 var skipsRefresh = slices.Concat(l4protocol.is(unix.IPPROTO_UDP), random(0, refreshEvery).isNot(native(0)...), accept)
 
+var isLaterInbound = ctStatus.hasAll(statusDestNAT | statusConfirmed)
+
 // uncountedPacket takes all but the most common: a later packet on a client's flow whose address and pod tell its Service.
 func (p *program) uncountedPacket() *chain {
 	return p.chain("uncounted-packet", func(c *chain) {
@@ -25,12 +27,16 @@ func (p *program) uncountedPacket() *chain {
 		outboundPacket := goTo(p.chain("outbound-packet", func(c *chain) { c.rule(skipsRefresh).rule(goTo(p.refresh(p.outbound))) }))
 		isFirst := ctStatus.hasNone(statusConfirmed)
 		begun := goTo(p.chain("first-packet", func(c *chain) { c.rule(p.count(Begun, p.inbound)).rule(goTo(p.inboundPacket())) }))
+		c.rule(isLaterInbound, goTo(p.chain("later-packet", func(c *chain) {
+			c.rule(addresses.lacks(p.inbound.service.addr), accept)
+			p.inbound.service.byPort(c, countersByPort.has(p.inbound.portKey()...), goTo(p.inboundPacket()))
+			c.rule(p.count(Inbound, p.inbound)).rule(goTo(p.inboundPacket()))
+		})))
 		c.rule(isDNAT, isFirst, p.counted(Inbound, p.inbound), begun)
 		c.rule(isOutbound, p.counted(Outbound, p.outbound), outboundPacket)
 		c.rule(addresses.has(p.inbound.service.addr), goTo(p.chain("uncounted-inbound", func(c *chain) {
 			c.rule(p.count(Inbound, p.inbound))
-			c.rule(isDNAT, isFirst, begun)
-			c.rule(isDNAT, goTo(p.inboundPacket())) // IPVS translates by itself.
+			c.rule(isDNAT, begun) // IPVS translates by itself.
 		})))
 		c.rule(isOutbound, identified.has(p.outbound.pod), addresses.has(p.outbound.service.addr), goTo(p.chain("uncounted-outbound", func(c *chain) {
 			c.rule(p.count(Outbound, p.outbound)).rule(outboundPacket)

@@ -25,7 +25,7 @@ type field struct {
 	store func(register uint32) clause
 }
 
-// The longest key takes ten registers, and the longest value four.
+// The longest key takes eleven registers, and the longest value four.
 const (
 	keyRegister   = unix.NFT_REG32_01
 	valueRegister = unix.NFT_REG32_12
