@@ -94,7 +94,7 @@ func New(options Options, inner dataplane.Backend) *Backend {
 		inner: inner, options: options, log: cmp.Or(options.Log, slog.Default()), poke: make(chan struct{}, 1),
 		direct: map[netip.Addr]bool{}, routed: map[netip.Addr]bool{}, noGateway: map[netip.Addr]string{}, absent: map[string]bool{},
 	}
-	b.metrics = newMetrics(options.Registerer, b.memory)
+	b.metrics = b.newMetrics(options.Registerer)
 	var errs [4]error
 	b.finder, errs[0] = uplinks.Open()
 	b.watcher, errs[1] = uplinks.Watch(b.pokeRun)

@@ -3,6 +3,8 @@ package ebpf
 import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"github.com/lb-controller/lb-controller/internal/dataplane/ebpf/programs"
 )
 
 type metrics struct {
@@ -10,12 +12,19 @@ type metrics struct {
 	restored               prometheus.Counter
 }
 
-func newMetrics(registerer prometheus.Registerer, memory func() float64) metrics {
+func (b *Backend) newMetrics(registerer prometheus.Registerer) metrics {
 	factory := promauto.With(registerer)
 	factory.NewGaugeFunc(prometheus.GaugeOpts{
 		Name: "lb_controller_direct_map_bytes",
 		Help: "Kernel memory of the eBPF maps. Before Linux 6.4 the kernel gives their upper bound.",
-	}, memory)
+	}, b.memory)
+	for _, reason := range programs.DropsOfNoService {
+		factory.NewCounterFunc(prometheus.CounterOpts{
+			Name:        "lb_controller_direct_dropped_packets_total",
+			Help:        "Packets that the eBPF programs dropped and that are no one Service's.",
+			ConstLabels: prometheus.Labels{"reason": programs.DropReasons[reason]},
+		}, func() float64 { return b.droppedOfNoService(reason) })
+	}
 	return metrics{
 		loaded: factory.NewGauge(prometheus.GaugeOpts{
 			Name: "lb_controller_direct_programs_loaded",
@@ -34,6 +43,16 @@ func newMetrics(registerer prometheus.Registerer, memory func() float64) metrics
 			Help: "Times that an eBPF hook was put back, after another program had removed or overtaken it.",
 		}),
 	}
+}
+
+func (b *Backend) droppedOfNoService(reason programs.DropReason) float64 {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	var packets uint64
+	if b.kernel != nil {
+		_ = b.kernel.maps["drops"].Lookup(&programs.DropKey{Reason: reason}, &packets) // With no row it is 0.
+	}
+	return float64(packets)
 }
 
 func (b *Backend) memory() (total float64) {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/lb-controller/lb-controller/internal/dataplane/dataplanetest"
+	"github.com/lb-controller/lb-controller/internal/dataplane/ebpf/programs"
 	"github.com/lb-controller/lb-controller/internal/testenv"
 )
 
@@ -214,6 +215,10 @@ func TestOnlyNodesMayWrap(t *testing.T) {
 	must(t, err)
 	equal(t, "the first client to arrive", from.(*net.UDPAddr).AddrPort().Addr(), dataplanetest.Outsider(3)[0])
 	must(t, r.dropped(1, "not_from_node"))
+	for _, reason := range programs.DropsOfNoService {
+		name := programs.DropReasons[reason]
+		equal(t, "the metric for "+name, r.backend(1).droppedOfNoService(reason), map[string]float64{"not_from_node": 2}[name])
+	}
 }
 
 // skipNetfilter hands a pod's packets straight to the uplink, as Cilium's host routing does.

@@ -41,7 +41,7 @@ func TestLoadsWithTwoCapabilities(t *testing.T) {
 	t.Logf("loaded in %v", time.Since(started))
 }
 
-// docs/direct.md gives this figure.
+// docs/performance.md gives this figure.
 func TestEmptyMapsTakeLittleMemory(t *testing.T) {
 	testenv.Require(t)
 	spec, err := Spec()

@@ -145,6 +145,16 @@ func TestEgressLeavesFromTheNodesPorts(t *testing.T) {
 	})
 }
 
+func TestEgressDropsAProtocolThatItCannotTranslate(t *testing.T) {
+	inBothFamilies(t, func(n *node) {
+		tunnel := n.call(gre, n.pod, 0)
+		tunnel.payload = make([]byte, 8)
+		n.out(tunnel, tunnel)
+		n.allowEgress(50)
+		n.dropsFor("egress_protocol", n.LbcOut, tunnel)
+	})
+}
+
 func TestEgressRunsOutOfPortsForOnePeerOnly(t *testing.T) {
 	inBothFamilies(t, func(n *node) {
 		const ports = 50

@@ -90,12 +90,16 @@ const (
 // DropEgressPorts counts the flows that found no free port in their node's run.
 const DropEgressPorts = bpfDropReasonDROP_EGRESS_PORTS
 
+// DropsOfNoService are the reasons for which a packet is dropped before its Service is known.
+var DropsOfNoService = []DropReason{bpfDropReasonDROP_NOT_FROM_NODE, bpfDropReasonDROP_MALFORMED, bpfDropReasonDROP_UNKNOWN_POD}
+
 // DropReasons names each reason as a metric's label does.
 var DropReasons = map[DropReason]string{
 	bpfDropReasonDROP_SOURCE_RANGE:       "source_range",
 	bpfDropReasonDROP_NO_ENDPOINT:        "no_endpoint",
 	bpfDropReasonDROP_UNKNOWN_CONNECTION: "unknown_connection",
 	bpfDropReasonDROP_EGRESS_PORTS:       "egress_ports_exhausted",
+	bpfDropReasonDROP_EGRESS_PROTOCOL:    "egress_protocol",
 	bpfDropReasonDROP_PORT_CLASH:         "port_clash",
 	bpfDropReasonDROP_TOO_BIG:            "too_big",
 	bpfDropReasonDROP_NO_ROUTE:           "no_route",

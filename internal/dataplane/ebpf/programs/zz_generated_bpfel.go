@@ -76,6 +76,7 @@ const (
 	bpfDropReasonDROP_MALFORMED          bpfDropReason = 10
 	bpfDropReasonDROP_KERNEL             bpfDropReason = 11
 	bpfDropReasonDROP_UNKNOWN_POD        bpfDropReason = 12
+	bpfDropReasonDROP_EGRESS_PROTOCOL    bpfDropReason = 13
 )
 
 type bpfEarlyFragment struct {

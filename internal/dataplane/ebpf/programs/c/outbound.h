@@ -101,9 +101,14 @@ INLINE bool find_egress_port(struct packet *p)
 
 INLINE int open_egress(struct packet *p)
 {
-	if (!wants_egress(p))
+	// No port could tell whose the answers are, and nftables has kept the pod's own address.
+	bool untranslatable = is_set(p->local_pod.egress_address) && !has_ports(p->ip.protocol) && p->ip.protocol != icmp_protocol(p);
+
+	if (!untranslatable && !wants_egress(p))
 		return PASS;
 	p->service = p->local_pod.egress_service;
+	if (untranslatable)
+		return drop(p, DROP_EGRESS_PROTOCOL);
 	p->pod_key.pod_set = 0;
 	begin_flow(p, FLOW_LOCAL, FLOW_BY_POD | FLOW_WITNESSED | FLOW_EGRESS);
 	copy_address(p->flow.twin.local, p->local_pod.egress_address);

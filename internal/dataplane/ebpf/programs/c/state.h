@@ -109,6 +109,7 @@ enum drop_reason : __u64 {
 	DROP_MALFORMED,     // a wrapped packet that holds nothing for this node
 	DROP_KERNEL,        // the kernel would not change the packet, or had no memory
 	DROP_UNKNOWN_POD,   // see settings.awaits_egress_pod
+	DROP_EGRESS_PROTOCOL,
 };
 
 struct drop_key {
