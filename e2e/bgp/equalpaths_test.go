@@ -1,6 +1,7 @@
 package bgp_test
 
 import (
+	"fmt"
 	"testing"
 	"time"
 
@@ -21,6 +22,13 @@ func TestEqualPathsLeaveADeadNodeWithoutBFD(t *testing.T) {
 			l.Nodes[2].Silence()
 			l.Eventually(routedTo(l, prefix, l.Nodes[:2]...))
 			t.Logf("the router left the dead node after %v", time.Since(start))
+			// Both sides must have counted the event, or their next MEDs differ.
+			l.Eventually(func() error {
+				if down := l.Nodes[2].SpeakerMetric(`lb_controller_gossip_peers{state="Down"}`); down != 2 {
+					return fmt.Errorf("%s misses %v nodes", l.Nodes[2], down)
+				}
+				return nil
+			})
 			l.Heal()
 			l.Eventually(routedTo(l, prefix, l.Nodes...))
 

@@ -18,7 +18,11 @@ func TestRouterAndElectionAgreeOnTheActiveNode(t *testing.T) {
 		{router: lab.FRR},
 	} {
 		t.Run(p.String(), func(t *testing.T) {
-			l := p.start(t, "--failover-time=3s")
+			var slowGossip []string
+			if p.bfd {
+				slowGossip = []string{"--failover-time=3s"}
+			}
+			l := p.start(t, slowGossip...)
 			addPodToEachNode(l)
 			applyService(l, "sip", ranged, dualStack)
 			addresses := l.WaitReady("sip")

@@ -43,8 +43,14 @@ func (c *cluster) preSync(args ...string) error {
 	c.t.Helper()
 	const job = "lb-controller-prepare"
 	c.Apply(c.render(args...)["pre-install,pre-upgrade"])
-	defer c.Delete("jobs", c.namespace+"/"+job)
+	defer c.deleteJob(job)
 	return c.awaitJob(job)
+}
+
+// deleteJob waits for the garbage collector, which has to orphan the Job's Pods first.
+func (c *cluster) deleteJob(name string) {
+	c.Delete("jobs", c.namespace+"/"+name)
+	c.WaitGone("jobs", c.namespace+"/"+name)
 }
 
 func (c *cluster) awaitJob(name string) error {
@@ -104,7 +110,7 @@ func TestArgoCD(t *testing.T) {
 	if err := c.wantRulesOn(c.Nodes...); err != nil {
 		t.Error(err)
 	}
-	c.Delete("jobs", c.namespace+"/"+job)
+	c.deleteJob(job)
 
 	c.Kubectl("delete", "-f", c.WriteFile("sync.yaml", manifests[""]))
 	c.Apply(manifests["post-delete"])

@@ -68,6 +68,14 @@ func TestConnectionsLastAsLongAsTheirPods(t *testing.T) {
 	pods[0].SetReady(false)
 	pods[1].Terminate()
 	waitAvoided(l, web, 443, pods[0], pods[1])
+	for _, node := range l.NodesExcept(first) {
+		l.Eventually(func() error {
+			if node.Members("members")[pods[0].V4] > 0 {
+				return fmt.Errorf("%s still takes %s for serving", node, pods[0].Name)
+			}
+			return nil
+		})
+	}
 	// A pod that fails its probe keeps its connections, but gets no new ones. One that terminates still serves its clients.
 	ranged = slices.DeleteFunc(ranged, func(c call) bool { return c.first.Pod == pods[0].Name })
 	if a := l.Outside.Answers(lab.UDP, sip[0], 30000); a.Pod == pods[0].Name || ranged.pods()[pods[1].Name] == 0 {

@@ -6,11 +6,15 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/lb-controller/lb-controller/api/v1beta1"
 	"github.com/lb-controller/lb-controller/e2e/lab"
 )
 
@@ -28,13 +32,21 @@ func service(name string, port int, spec string, annotations ...string) string {
 		ports: [{name: tcp, port: %d}, {name: udp, port: %[3]d, protocol: UDP}], %s}}`, name, strings.Join(annotations, ", "), port, spec)
 }
 
-// addPods starts a pod on each of the nodes, and waits until every running speaker has them.
+// addPods starts a pod on each of the nodes, and waits until every running speaker has them for every Service.
 func addPods(l *lab.Lab, pods []*lab.Pod, nodes ...*lab.Node) []*lab.Pod {
 	for _, node := range nodes {
 		pods = append(pods, l.AddPod(fmt.Sprint("app-", len(pods)), node))
 	}
+	var forwarded int
+	l.Eventually(func() error {
+		services, err := lab.List[corev1.Service](l, "services")
+		forwarded = len(slices.DeleteFunc(services, func(s corev1.Service) bool {
+			return s.Spec.Type != corev1.ServiceTypeLoadBalancer || s.Annotations[v1beta1.AnnotationForwarding] == "proxy"
+		}))
+		return err
+	})
 	for _, node := range l.Nodes {
-		node.WaitPods(pods[len(pods)-len(nodes):]...)
+		node.WaitPodsIn(forwarded, pods[len(pods)-len(nodes):]...)
 	}
 	return pods
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -57,6 +58,14 @@ func TestPlannedMovesLoseNoPacket(t *testing.T) {
 	shutDown.SetShuttingDown(true)
 	enterAt(last, 2)
 	shutDown.Speaker.Stop()
+	for _, address := range lan {
+		l.Eventually(func() error {
+			if entry := l.Router.Run(t, "ip", "neigh", "show", address.String()); !strings.Contains(entry, last.MAC.String()) {
+				return fmt.Errorf("the router has %s", entry)
+			}
+			return nil
+		})
+	}
 	shutDown.Unplug()
 	waitAnswers(l, streams)
 	for _, stream := range streams {

@@ -35,6 +35,12 @@ func TestMailServerSendsFromItsAddressAllItsLife(t *testing.T) {
 	l.WaitCondition("mail", "Programmed", true, "")
 
 	first := l.StartUnreportedPod("mail-0", l.Nodes[0])
+	l.Eventually(func() error {
+		if !strings.Contains(first.Node.Rules("set awaiting-pod"), "elements") {
+			return fmt.Errorf("%s has not heard of %s", first.Node, first.Name)
+		}
+		return nil
+	})
 	for _, address := range addresses {
 		if answer, err := first.Probe(lab.UDP, partner.AddrFor(address), 25); err == nil && answer.Source.Addr() != address {
 			t.Errorf("the pod's first packet came from %s", answer.Source)
@@ -125,6 +131,7 @@ func TestTrunkCallsItsCarrierToBecomeReady(t *testing.T) {
 		for _, variable := range container.Env[:2] {
 			pbx.Env = append(pbx.Env, variable.Name+"="+variable.Value)
 		}
+		waitHeardOf(t, pod)
 		pbx.Start()
 		l.Eventually(func() error { _, err := os.Stat(filepath.Join(pbx.Dir, "trunk-is-up")); return err })
 		pod.SetReady(true)

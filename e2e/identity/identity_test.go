@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/lb-controller/lb-controller/e2e/lab"
+	"github.com/lb-controller/lb-controller/internal/testenv"
 )
 
 func TestMain(m *testing.M) { lab.Main(m) }
@@ -50,9 +51,21 @@ func waitReaches(t *testing.T, client lab.Client, protocol lab.Protocol, address
 	}
 }
 
+// waitHeardOf waits until a pod's node knows that it has egress. The lab starts a pod far sooner than a kubelet could.
+func waitHeardOf(t *testing.T, pod *lab.Pod) {
+	t.Helper()
+	testenv.Eventually(t, lab.Patience, func() error {
+		if pod.Node.Members("egress-pods")[pod.V4] == 0 {
+			return fmt.Errorf("%s has not heard of %s", pod.Node, pod.Name)
+		}
+		return nil
+	})
+}
+
 // waitSendsFrom waits until a pod's calls to a partner are answered, and then they must come from the addresses.
 func waitSendsFrom(t *testing.T, pod *lab.Pod, partner lab.Client, addresses []netip.Addr) {
 	t.Helper()
+	waitHeardOf(t, pod)
 	for _, address := range addresses {
 		for _, protocol := range protocols {
 			if got := pod.WaitAnswer(protocol, partner.AddrFor(address), 25).Source.Addr(); got != address {

@@ -2,18 +2,38 @@ package kernel
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
+	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"github.com/lb-controller/lb-controller/e2e/lab"
 )
 
-// hooks names the guest's links that have a program, each with its side.
-func (c *cluster) hooks() string {
-	return c.guest.shell(`for link in $(ls /sys/class/net); do for side in ingress egress; do
-		if tc filter show dev $link $side 2>/dev/null | grep -q lbc_; then printf '%%s ' $link/$side; fi
-	done; done`)
+// Hooks names the guest's links that have one of our programs, each with its side. Running tc for each would take seconds there.
+func (Agent) Hooks(_ bool, hooks *string) error {
+	links, err := netlink.LinkList()
+	slices.SortFunc(links, func(a, b netlink.Link) int { return strings.Compare(a.Attrs().Name, b.Attrs().Name) })
+	var found []string
+	for _, link := range links {
+		for side, parent := range []uint32{netlink.HANDLE_MIN_INGRESS, netlink.HANDLE_MIN_EGRESS} {
+			filters, _ := netlink.FilterList(link, parent) // It may have no qdisc.
+			if slices.ContainsFunc(filters, func(f netlink.Filter) bool {
+				program, ok := f.(*netlink.BpfFilter)
+				return ok && strings.Contains(program.Name, "lbc_")
+			}) {
+				found = append(found, link.Attrs().Name+[]string{"/ingress", "/egress"}[side])
+			}
+		}
+	}
+	*hooks = strings.Join(found, " ")
+	return err
+}
+
+func (c *cluster) hooks() (hooks string) {
+	must(c.t, c.guest.call("Hooks", true, &hooks))
+	return hooks
 }
 
 func (c *cluster) awaitHooks(want string) {

@@ -16,8 +16,8 @@ import (
 )
 
 // Answerers asks the LAN for an address, by ARP or NDP, and returns the nodes that reply within
-// a fifth of a second. It goes past the client's neighbour cache.
-func (l *Lab) Answerers(address netip.Addr) []*Node {
+// a fifth of a second. The awaited ones may be late. It goes past the client's neighbour cache.
+func (l *Lab) Answerers(address netip.Addr, awaited ...*Node) []*Node {
 	l.t.Helper()
 	ask, etherType := solicitation, unix.ETH_P_IPV6
 	if address.Is4() {
@@ -37,11 +37,16 @@ func (l *Lab) Answerers(address netip.Addr) []*Node {
 	l.must(err)
 	l.must(conn.SetReadDeadline(time.Now().Add(200 * time.Millisecond)))
 
-	replied := map[string]bool{}
+	replied, tooLate := map[string]bool{}, time.Now().Add(2*time.Second)
+	silent := func(n *Node) bool { return !replied[n.MAC.String()] }
 	for buffer := make([]byte, 1500); ; {
 		n, from, err := conn.ReadFrom(buffer)
 		if errors.Is(err, os.ErrDeadlineExceeded) {
-			return slices.DeleteFunc(slices.Clone(l.Nodes), func(n *Node) bool { return !replied[n.MAC.String()] })
+			if !slices.ContainsFunc(awaited, silent) || time.Now().After(tooLate) {
+				return slices.DeleteFunc(slices.Clone(l.Nodes), silent)
+			}
+			l.must(conn.SetReadDeadline(time.Now().Add(50 * time.Millisecond)))
+			continue
 		}
 		l.must(err)
 		if isReply(buffer[:n], address, l.LAN.AddrFor(address)) {

@@ -189,17 +189,34 @@ func (n *Node) Rules(heading string) (rules string) {
 // WaitPods waits until the speaker's rules have all these pods, in each of their families.
 func (n *Node) WaitPods(pods ...*Pod) {
 	n.lab.t.Helper()
+	n.WaitPodsIn(1, pods...)
+}
+
+// WaitPodsIn is WaitPods for pods that so many Services lead to.
+func (n *Node) WaitPodsIn(services int, pods ...*Pod) {
+	n.lab.t.Helper()
 	n.lab.Eventually(func() error {
-		members := n.Rules("set members")
+		members := n.Members("members")
 		for _, pod := range pods {
 			for _, ip := range pod.addresses() {
-				if !strings.Contains(members, ip.String()) {
-					return fmt.Errorf("%s does not forward to %s yet", n, ip)
+				if members[ip] < services {
+					return fmt.Errorf("%s forwards to %s for %d of %d Services", n, ip, members[ip], services)
 				}
 			}
 		}
 		return nil
 	})
+}
+
+// Members counts the elements of one of the speaker's sets that have each address.
+func (n *Node) Members(set string) map[netip.Addr]int {
+	counts := map[netip.Addr]int{}
+	for word := range strings.FieldsSeq(n.Rules("set " + set)) {
+		if ip, err := netip.ParseAddr(strings.TrimSuffix(word, ",")); err == nil {
+			counts[ip]++
+		}
+	}
+	return counts
 }
 
 // FlushRuleset removes every nftables table, as a firewall reload does. Only the CNI's comes back by itself.

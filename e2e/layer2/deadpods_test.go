@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"net/netip"
 	"testing"
-	"time"
 
 	"github.com/lb-controller/lb-controller/e2e/lab"
 )
@@ -27,15 +26,19 @@ func podsOf(l *lab.Lab, vip netip.Addr, port uint16) (pods [clients]string, err 
 func TestADeadNodesPodsGetNoClients(t *testing.T) {
 	for _, mode := range []string{"nat", "direct"} {
 		t.Run(mode, func(t *testing.T) {
-			l := start(t)
+			l := start(t, "--restart-hold=1s")
 			advertise(l, "nodeSelectors: [{matchLabels: {kubernetes.io/hostname: node-1}}]")
 			applyService(l, "sip", 5060, ranged+", lb-controller.dev/forwarding: "+mode)
 			entry, victim := l.Nodes[0], l.Nodes[2]
-			l.AddPod("sip-1", l.Nodes[1]).WaitEndpoint("sip")
-			l.AddPod("sip-2", victim).WaitEndpoint("sip")
+			pods := []*lab.Pod{l.AddPod("sip-1", l.Nodes[1]), l.AddPod("sip-2", victim)}
 			vip := l.WaitReady("sip")[0]
 			// A client that comes before the second pod is known keeps the first.
-			l.Consistently(500*time.Millisecond, answeredBy(l, vip, entry))
+			l.Eventually(func() error {
+				if members := entry.Members("members"); members[pods[0].V4] == 0 || members[pods[1].V4] == 0 {
+					return fmt.Errorf("%s has the pods %v", entry, members)
+				}
+				return answeredBy(l, vip, entry)()
+			})
 			var before [clients]string
 			client := -1
 			l.Eventually(func() (err error) { before, err = podsOf(l, vip, rtpPort); return err })
@@ -51,7 +54,7 @@ func TestADeadNodesPodsGetNoClients(t *testing.T) {
 			mustAsk(t, call, "sip-2")
 
 			t.Log("a node that only lacks its speaker keeps its clients")
-			victim.Speaker.Kill()
+			victim.Speaker.Stop()
 			l.Eventually(peersAre("Down", 1, entry))
 			if now, err := podsOf(l, vip, rtpPort); err != nil || now != before {
 				t.Errorf("the clients had %v, and now have %v, %v", before, now, err)

@@ -19,7 +19,7 @@ func TestSharedAddressKeepsOneAnswererThroughChurn(t *testing.T) {
 	first, second := l.AddPod("first-0", l.Nodes[0]), l.AddPod("second-0", l.Nodes[1])
 	vip := l.WaitReady("first")[0]
 	l.WaitReady("second")
-	unmoved := answeredBy(l, vip, l.WaitAnswerer(vip))
+	unmoved := keptBy(l, vip, l.WaitAnswerer(vip))
 
 	for _, step := range []func(){
 		first.Remove, // One Service has no pod at all.
@@ -119,7 +119,7 @@ func TestExcludedAndDeletedNodesHandOver(t *testing.T) {
 	vip, owner := serveFromOnePod(l)
 
 	l.Patch("nodes", owner.Name, "{spec: {unschedulable: true}}")
-	l.Consistently(600*time.Millisecond, answeredBy(l, vip, owner))
+	l.Consistently(600*time.Millisecond, keptBy(l, vip, owner))
 
 	owner.Label(corev1.LabelNodeExcludeBalancers, "")
 	next := l.WaitAnswerer(vip, owner)
@@ -155,7 +155,7 @@ func TestRangedAddressKeepsItsNodeUntilItsLastPodGoes(t *testing.T) {
 
 	l.AddPod("sip-1", l.Nodes[1]).WaitEndpoint("sip")
 	old.Terminate()
-	l.Consistently(time.Second, answeredBy(l, vip, home))
+	l.Consistently(time.Second, keptBy(l, vip, home))
 	mustAsk(t, call, "sip-0")
 
 	old.Remove()

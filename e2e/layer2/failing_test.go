@@ -190,7 +190,7 @@ func TestWhenEveryNodeFailsWhatFlowsGoesOn(t *testing.T) {
 	}
 	l.WaitCondition("sip", "Ready", false, "NodeFailed", refused)
 	l.Eventually(answeredBy(l, l.Addresses("new")[0]))
-	l.Consistently(time.Second, answeredBy(l, s.lan, first))
+	l.Consistently(time.Second, keptBy(l, s.lan, first))
 	s.waitServed()
 	mustAsk(t, call, "sip-0")
 
@@ -206,7 +206,7 @@ func TestWhenEveryNodeFailsWhatFlowsGoesOn(t *testing.T) {
 	}
 	l.Eventually(answeredBy(l, s.lan, first))
 	l.Eventually(routedTo(l, s.single, first))
-	l.Consistently(time.Second, answeredBy(l, s.lan, first))
+	l.Consistently(time.Second, keptBy(l, s.lan, first))
 	s.waitServed()
 	l.WaitCondition("new", "Announced", false, "NodeFailed", refused)
 }

@@ -16,12 +16,13 @@ func TestDeadNodeIsReplacedAndItsReturnDisturbsNoCall(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			l := start(t)
-			applyService(l, "sip", 5060, ranged, dual, "externalTrafficPolicy: Local")
 			pods := map[*lab.Node]string{}
 			for i, node := range l.Nodes {
-				pod := l.AddPod(fmt.Sprintf("sip-%d", i), node)
-				pod.WaitEndpoint("sip")
-				pods[node] = pod.Name
+				pods[node] = l.AddPod(fmt.Sprintf("sip-%d", i), node).Name
+			}
+			applyService(l, "sip", 5060, ranged, dual, "externalTrafficPolicy: Local")
+			for _, node := range l.Nodes {
+				node.WaitPods(l.Pod(pods[node]))
 			}
 			vips := l.WaitReady("sip")
 			owner := l.WaitAnswerer(vips[0])
@@ -50,11 +51,11 @@ func TestDeadNodeIsReplacedAndItsReturnDisturbsNoCall(t *testing.T) {
 			call := l.LAN.Dial(lab.TCP, vips[0], 5060)
 			mustAsk(t, call, pods[heir])
 			// Long enough for the owner's connection to the API server to be deep in back-off.
-			l.Consistently(7*time.Second, answeredBy(l, other, bystander))
+			l.Consistently(7*time.Second, keptBy(l, other, bystander))
 			mend()
 			l.Eventually(peersAre("Up", 2, l.Nodes...))
 			l.Eventually(answeredBy(l, vips[0], heir))
-			l.Consistently(time.Second, answeredBy(l, vips[0], heir))
+			l.Consistently(time.Second, keptBy(l, vips[0], heir))
 			l.Eventually(cachedAs(t, l, vips[0], heir))
 			l.Eventually(answeredBy(l, other, bystander))
 			l.Eventually(recordedOn(l, "other", bystander))
@@ -75,9 +76,9 @@ func TestWithoutTheAPIServer(t *testing.T) {
 
 	t.Log("nothing changes for longer than any Lease lasts, and the idle address is announced again")
 	stream := l.LAN.Stream(lab.UDP, vip, 5060, 200)
-	l.Consistently(6*time.Second, answeredBy(l, vip, owner))
+	l.Consistently(6*time.Second, keptBy(l, vip, owner))
 	repeated := heard.more(owner)
-	l.Consistently(21*time.Second, answeredBy(l, vip, owner))
+	l.Consistently(21*time.Second, keptBy(l, vip, owner))
 	l.Eventually(repeated)
 	if report := stream.Stop(); report.Lost() > 0 {
 		t.Errorf("the stream lost %d of %d packets", report.Lost(), report.Sent)

@@ -32,15 +32,15 @@ func TestANodeThatLosesItsGatewayHandsOver(t *testing.T) {
 	l.Eventually(answeredBy(l, vips[0], heir))
 	l.Outside.WaitAnswer(lab.UDP, vips[0], 5060)
 	owner.Speaker.Restart()
-	l.Consistently(3*time.Second, answeredBy(l, vips[0], heir))
+	l.Consistently(3*time.Second, keptBy(l, vips[0], heir))
 	l.Heal()
 	l.Eventually(answeredBy(l, vips[0], owner))
 
 	t.Log("when all lose it nothing moves, and the Service says so")
 	l.Router.Silence()
-	l.Consistently(5*time.Second, answeredBy(l, vips[0], owner))
+	l.Consistently(5*time.Second, keptBy(l, vips[0], owner))
 	l.WaitCondition("sip", "Degraded", true, "GatewayLost", owner.Name, l.Router.V4.String())
 	l.Heal()
-	l.Consistently(4*time.Second, answeredBy(l, vips[0], owner))
+	l.Consistently(4*time.Second, keptBy(l, vips[0], owner))
 	l.Eventually(hasFault(l, owner, "GatewayLost", "", false))
 }

@@ -14,7 +14,8 @@ import (
 )
 
 func TestANodeChangesItsAddress(t *testing.T) {
-	l := start(t)
+	// Only its speaker can tell of the new address, so a stall of that must not look like a death.
+	l := start(t, "--failover-time=1500ms")
 	vip, owner := serveFromEveryNode(l)
 	l.Eventually(peersAre("Up", 2, l.Nodes...))
 	steady := func() error {
@@ -23,7 +24,7 @@ func TestANodeChangesItsAddress(t *testing.T) {
 				return fmt.Errorf("%s took a node for dead", node)
 			}
 		}
-		return answeredBy(l, vip, owner)()
+		return keptBy(l, vip, owner)()
 	}
 
 	t.Log("the interface changes first, and the Node later")
@@ -35,13 +36,13 @@ func TestANodeChangesItsAddress(t *testing.T) {
 		l.Eventually(reports(l, owner, func(s v1beta1.SpeakerStatus) bool { return s.GossipAddress == address+":7956" }))
 	}
 	list("192.0.2.99")
-	l.Consistently(time.Second, steady)
+	l.Consistently(2*time.Second, steady)
 
 	t.Log("and the other way round")
 	list("192.0.2.98")
-	l.Consistently(time.Second, steady)
+	l.Consistently(2*time.Second, steady)
 	owner.IP(t, "addr add 192.0.2.98/24 dev eth0", "addr del 192.0.2.99/24 dev eth0")
-	l.Consistently(time.Second, steady)
+	l.Consistently(2*time.Second, steady)
 	l.LAN.WaitAnswer(lab.UDP, vip, 5060)
 
 	owner.Unplug()

@@ -71,6 +71,16 @@ func answeredBy(l *lab.Lab, address netip.Addr, want ...*lab.Node) func() error 
 	}
 }
 
+// keptBy is answeredBy for Consistently: the one request must be answered, but a busy machine may make the reply late.
+func keptBy(l *lab.Lab, address netip.Addr, node *lab.Node) func() error {
+	return func() error {
+		if got := l.Answerers(address, node); !slices.Equal(got, []*lab.Node{node}) {
+			return fmt.Errorf("%v answer for %s, want %s", got, address, node)
+		}
+		return nil
+	}
+}
+
 func recordedOn(l *lab.Lab, service string, node *lab.Node) func() error {
 	return func() error {
 		if status := l.LoadBalancer(service).Status; status.Node != node.Name {
@@ -149,7 +159,7 @@ func arpReplies(t *testing.T, l *lab.Lab, address netip.Addr) (macs []string) {
 	conn := listenARP(t, l)
 	defer conn.Close()
 	l.Answerers(address)
-	_ = conn.SetReadDeadline(time.Now().Add(50 * time.Millisecond))
+	_ = conn.SetReadDeadline(time.Now().Add(time.Second))
 	for buffer := make([]byte, 1500); ; {
 		n, _, err := conn.ReadFrom(buffer)
 		if err != nil {
@@ -157,6 +167,7 @@ func arpReplies(t *testing.T, l *lab.Lab, address netip.Addr) (macs []string) {
 		}
 		if n >= 28 && buffer[7] == 2 && bytes.Equal(buffer[14:18], address.AsSlice()) && bytes.Equal(buffer[24:28], l.LAN.V4.AsSlice()) {
 			macs = append(macs, net.HardwareAddr(buffer[8:14]).String())
+			_ = conn.SetReadDeadline(time.Now().Add(50 * time.Millisecond))
 		}
 	}
 }

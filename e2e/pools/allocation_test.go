@@ -36,9 +36,7 @@ func TestPoolEditsMoveNoService(t *testing.T) {
 	l.Delete("ipaddresspools", "renamed")
 	l.WaitCondition("pbx", "Degraded", true, "PoolRemoved", vip.String())
 	reaches(t, l, lab.UDP, service{key: "other", ports: rtp, pool: "spare"}.serve(l), 10000, "other")
-	if answerers := l.Answerers(vip); len(answerers) != 1 {
-		t.Errorf("%v answer for an address whose pool has gone", answerers)
-	}
+	l.WaitAnswerer(vip)
 	lostNothing(t, call, "pbx")
 
 	l.Annotate("pbx", v1beta1.AnnotationPool, "spare")

@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"slices"
 	"strconv"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -164,6 +165,8 @@ func (s *storm) statusIsTrue(now snapshot) error {
 			wrong = "its status and its LoadBalancer disagree"
 		case granted && (plan.RequestedPool != w.pool || plan.Ranged != (w.ports.text != "")):
 			wrong = "its LoadBalancer is out of date"
+		case granted && !s.released && (string(plan.RequestedForwarding) != w.forwarding || (picked(plan) != "") != strings.HasPrefix(w.ports.text, "auto")):
+			wrong = "its LoadBalancer has an older mode or older ports"
 		default:
 			continue
 		}

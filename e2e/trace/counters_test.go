@@ -42,7 +42,7 @@ func (c cluster) countAll(names []string) {
 		before := c.volume(name)
 		for i := range flows {
 			for _, address := range c.Addresses(name) {
-				c.Outside.FromPort(uint16(41000+i)).Answers(lab.UDP, address, port)
+				c.Outside.FromPort(uint16(21000+i)).Answers(lab.UDP, address, port)
 			}
 		}
 		got := c.volume(name)

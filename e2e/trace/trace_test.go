@@ -75,6 +75,7 @@ func (c cluster) traceAll(names []string) {
 			if after, err := flow.Ask(); err != nil || after != before {
 				c.Errorf("%s: the client's own flow was %+v, and is %+v, %v", name, before, after, err)
 			}
+			flow.Close() // Its keep-alives would be counted later.
 		}
 	}
 	for _, mode := range modes {
