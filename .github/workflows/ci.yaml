@@ -56,5 +56,5 @@ jobs:
       - uses: mamba-org/setup-micromamba@v2
         with:
           init-shell: none
-      # The scenarios of the default mode. `direct` is known to fail on some CNIs: see docs/cnis.md.
+      # The scenarios of the default mode.
       - run: make test-kind KINDFLAGS="-test.run 'TestKind/^(install|readme|layer2|bgp|ports-per-pod|node-addresses)\b'"

@@ -9,7 +9,7 @@ const (
 	AnnotationPorts = "lb-controller.dev/ports"
 	// AnnotationPool names the pool to allocate from.
 	AnnotationPool = "lb-controller.dev/pool"
-	// AnnotationAddresses asks for addresses: a comma-separated list, at most one per family.
+	// AnnotationAddresses asks for addresses: a comma-separated list, at most one per family, or with address-per-pod one per pod and family.
 	AnnotationAddresses = "lb-controller.dev/addresses"
 	// AnnotationSharingKey lets Services with the same key share an address.
 	AnnotationSharingKey = "lb-controller.dev/sharing-key"

@@ -199,8 +199,8 @@ spec:
                       type: integer
                     idle:
                       description: |-
-                        Idle lists those of these addresses for which the node knows no serving pod of
-                        this Service. It announces them for a Service that shares them.
+                        Idle lists the addresses for which the node knows no serving pod of this Service:
+                        those of the above that it announces for a sharer, or its own in a node address pool.
                       items:
                         type: string
                       type: array

@@ -51,7 +51,7 @@ func newControllerCommand() *cobra.Command {
 	flags := cmd.Flags()
 	flags.StringVar(&class, "class", "", "serve only this loadBalancerClass; by default lb-controller.dev/lb, and Services with none that no cloud's controller takes")
 	flags.BoolVar(&takeOver, "take-over-metallb", false, "use MetalLB's objects even though --class is set, or other Services hold its addresses")
-	flags.StringVar(&forwarding, "default-forwarding", "", "nat, direct or proxy, for Services that name no mode and can work with it; by default nat for ranges, mixed protocols and node addresses, and proxy for the rest")
+	flags.StringVar(&forwarding, "default-forwarding", "", "nat, direct or proxy, for Services that name no mode and can work with it; by default direct for ranges and mixed protocols, nat where direct cannot carry them and on node addresses, and proxy for the rest")
 	flags.StringVar(&nodePorts, "node-port-range", "30000-32767", "the cluster's NodePort range, which is never handed out on node addresses")
 	return cmd
 }

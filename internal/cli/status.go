@@ -62,7 +62,7 @@ and its traffic: the current rates by node and by pod, and when a packet last ar
 	flags.StringVar(&f.metalLBNamespace, "metallb-namespace", "metallb-system", "namespace to read metallb.io objects from; empty to read none")
 	flags.StringVarP(&f.output, "output", "o", "text", "text, json or env")
 	flags.StringVar(&f.outputFile, "output-file", "", "write to this file in place of standard output")
-	flags.StringVar(&f.pod, "pod", "", "with -o env, give this pod's slice of each range")
+	flags.StringVar(&f.pod, "pod", "", "with -o env, give an address that reaches this pod, and its slice of each range")
 	flags.BoolVar(&f.wait, "wait", false, "wait until the Services are Ready; with -o env, until the address and ports are known")
 	flags.BoolVarP(&f.watch, "watch", "w", false, "go on printing one Service's traffic every two seconds")
 	flags.DurationVar(&f.timeout, "timeout", 0, "give up, or stop watching, after this long; 0 for never")

@@ -24,7 +24,7 @@ const (
 	timeLimit = 9 * time.Second
 	// entryPatience covers the entry node's own wait for an answer, and lastReports the other nodes' writes.
 	entryPatience = 4500 * time.Millisecond
-	lastReports   = 600 * time.Millisecond
+	lastReports   = 1200 * time.Millisecond
 )
 
 // Follow sends one probe to a Service. An error means that it could not find out.

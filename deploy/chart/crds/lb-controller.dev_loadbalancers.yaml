@@ -540,7 +540,7 @@ spec:
                 type: array
               requestedForwarding:
                 description: RequestedForwarding is the mode that the Service named.
-                  One that named none keeps its mode when the default changes.
+                  One that named none keeps its mode when a release changes the default.
                 enum:
                 - nat
                 - direct
@@ -654,8 +654,8 @@ spec:
                       type: boolean
                     idle:
                       description: |-
-                        Idle lists those of these addresses for which the node knows no serving pod of
-                        this Service. It announces them for a Service that shares them.
+                        Idle lists the addresses for which the node knows no serving pod of this Service:
+                        those of the above that it announces for a sharer, or its own in a node address pool.
                       items:
                         type: string
                       type: array
