@@ -26,8 +26,8 @@ var (
 	metalLBDir   = flag.String("metallb", "", "folder with MetalLB's `controller` and `speaker` binaries, and its CRDs in crds/")
 	only         = flag.String("only", "", "run only the jobs whose names match this regular expression")
 	runs         = flag.Int("runs", 3, "repeats of the slow measurements; quick ones get several times as many")
-	manyServices = flag.Int("many", 10000, "how many Services the second round of the packet rates has; 0 leaves it out")
-	profileDir   = flag.String("profile", "", "also have perf profile each path of the packet rates, into this `folder`")
+	manyServices = flag.Int("many", 10000, "the most Services that a job makes. The second round of the packet rates has so many, and 0 leaves it out")
+	profileDir   = flag.String("profile", "", "also have perf profile each path of the packet rates and each cold start, into this `folder`")
 	oneJob       = flag.String("job", "", "run this one job here, and print its rows as JSON")
 )
 

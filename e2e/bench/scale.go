@@ -24,10 +24,12 @@ func scale(t lab.T, p product) {
 	grow(0, 1000)
 	coldStarts(t, l, p, 1000, *runs)
 	churn(t, l, p, 1000)
-	stopAll(l)
+	if stopAll(l); *manyServices < 5000 {
+		return
+	}
 	grow(1000, 5000)
 	coldStarts(t, l, p, 5000, 1)
-	if p == (ours{}) {
+	if p == (ours{}) && *manyServices >= 10000 {
 		grow(5000, 10000)
 		waitRoutes(t, l, 10000)
 		churn(t, l, p, 10000)
@@ -72,12 +74,19 @@ func coldStarts(t lab.T, l *lab.Lab, p product, count, repeats int) {
 		waitRoutes(t, l, 0)
 		waitQuiet(t, l, time.Second)
 
-		started := time.Now()
-		startAll(l)
-		waitRoutes(t, l, count)
-		if samples = append(samples, time.Since(started).Seconds()); p == (ours{}) {
-			waitUntil(t, "all are Ready", 100*time.Millisecond, func() bool { return readyServices(l) == count })
-			ready = append(ready, time.Since(started).Seconds())
+		coldStart := func() {
+			started := time.Now()
+			startAll(l)
+			waitRoutes(t, l, count)
+			if samples = append(samples, time.Since(started).Seconds()); p == (ours{}) {
+				waitUntil(t, "all are Ready", 100*time.Millisecond, func() bool { return readyServices(l) == count })
+				ready = append(ready, time.Since(started).Seconds())
+			}
+		}
+		if *profileDir == "" {
+			coldStart()
+		} else {
+			profile(t, fmt.Sprintf("Cold start, %d Services, %s", count, p), coldStart)
 		}
 	}
 	work := fmt.Sprintf("Cold start to %d Services routed", count)
