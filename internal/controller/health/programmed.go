@@ -46,6 +46,12 @@ func (s subject) confirm() v1beta1.LoadBalancerStatus {
 		if wellBGP && s.nodes.Failed(node) {
 			role.BGP = nil
 		}
+		// In a backlog every node tires of waiting for another to report a route. One is enough, and the rest would cost a second write.
+		if len(s.Status.Nodes) == 0 && !s.Ranged && !s.AddressPerPod && len(role.Idle) == 0 && slices.ContainsFunc(status.Nodes, func(other v1beta1.NodeRole) bool {
+			return slices.Equal(other.BGP, role.BGP) && len(other.Idle) == 0
+		}) {
+			role.BGP = nil
+		}
 		if role.Forwards || len(role.Layer2)+len(role.BGP) > 0 {
 			status.Nodes, needed = append(status.Nodes, v1beta1.NodeRole{Node: node, Role: role}), append(needed, node)
 		}
