@@ -118,7 +118,7 @@ func compare(t lab.T, l *lab.Lab, paths []path, size string) {
 				record(fmt.Sprintf("%s, with %s, over kube-proxy's", work.name, size), p.subject, "times", shares[i]...)
 			}
 			if *profileDir != "" {
-				profile(t, work.name+", "+size+", "+p.subject, func() {
+				profile(t, work.name+", "+size+", "+p.subject, thisProcess, func() {
 					for range 3 {
 						rates(t, l, []path{p}, work.flows, work.total)
 					}

@@ -5,17 +5,24 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/lb-controller/lb-controller/e2e/lab"
 )
 
-// profile has perf sample this process while work runs. A veth does all of a packet's work in its sender's system call.
-func profile(t lab.T, name string, work func()) {
+// What perf samples. A veth does all of a packet's work in its sender's system call.
+var (
+	thisProcess  = []string{"-F", "10000", "--no-inherit", "-p", strconv.Itoa(os.Getpid())}
+	wholeMachine = []string{"-F", "500", "-a"}
+)
+
+// profile runs perf while work runs.
+func profile(t lab.T, name string, scope []string, work func()) {
 	file := filepath.Join(*profileDir, strings.NewReplacer(", ", "-", " ", "-").Replace(name))
 	// With no input, cat ends, and perf with it.
-	perf := exec.Command("perf", "record", "-q", "-g", "-F", "10000", "--no-inherit", "-o", file, "-p", strconv.Itoa(os.Getpid()), "--", "cat")
+	perf := exec.Command("perf", slices.Concat([]string{"record", "-q", "-g", "-o", file}, scope, []string{"--", "cat"})...)
 	input, err := perf.StdinPipe()
 	must(t, err)
 	output, err := perf.StdoutPipe()

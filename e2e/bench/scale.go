@@ -86,7 +86,7 @@ func coldStarts(t lab.T, l *lab.Lab, p product, count, repeats int) {
 		if *profileDir == "" {
 			coldStart()
 		} else {
-			profile(t, fmt.Sprintf("Cold start, %d Services, %s", count, p), coldStart)
+			profile(t, fmt.Sprintf("Cold start, %d Services, %s", count, p), wholeMachine, coldStart)
 		}
 	}
 	work := fmt.Sprintf("Cold start to %d Services routed", count)
