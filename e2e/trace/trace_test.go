@@ -47,6 +47,11 @@ spec:
 	})
 
 	c.traceAll(names)
+	for _, node := range c.Nodes {
+		if restored := node.SpeakerMetric("lb_controller_direct_hooks_restored_total"); restored != 0 {
+			t.Errorf("%s has taken its own guard for another program, %v times", node, restored)
+		}
+	}
 	c.traceRefusals()
 	c.countAll(names)
 	c.traceWithFewRights()

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"runtime"
 	"runtime/debug"
 	"time"
 
@@ -71,6 +72,9 @@ func (f *daemonFlags) serve(ctx context.Context, component string, checks probes
 	// The heap is mostly long-lived, so the default would leave half of it idle.
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(33)
+	}
+	if !f.profiling {
+		runtime.MemProfileRate = 0
 	}
 	d.log.Info("starting", "component", component, "version", version.String(), "namespace", f.namespace)
 	if f.metricsAddress != "" {

@@ -25,6 +25,7 @@ import (
 	"github.com/lb-controller/lb-controller/internal/speaker/gossip"
 	"github.com/lb-controller/lb-controller/internal/speaker/host"
 	"github.com/lb-controller/lb-controller/internal/speaker/meter"
+	"github.com/lb-controller/lb-controller/internal/speaker/probe"
 	"github.com/lb-controller/lb-controller/internal/speaker/proxycheck"
 	"github.com/lb-controller/lb-controller/internal/speaker/source"
 	"github.com/lb-controller/lb-controller/internal/speaker/tracer"
@@ -93,7 +94,10 @@ func Run(ctx context.Context, options Options) error {
 		return err
 	}
 	var gossipKey []byte // Only the loop touches it.
-	l.dataplane = ebpf.New(ebpf.Options{Key: func() []byte { return gossipKey }, Wake: l.wake.Signal, Log: options.Log, Registerer: options.Registerer}, rules)
+	var probeGuard probe.Guard
+	l.dataplane = ebpf.New(ebpf.Options{
+		Key: func() []byte { return gossipKey }, Wake: l.wake.Signal, Log: options.Log, Registerer: options.Registerer, MayPrecede: probeGuard.IsProgram,
+	}, rules)
 	defer l.dataplane.Close()
 	if l.monitor, err = liveness.Listen(liveness.Options{
 		Node: options.Node, Port: gossip.Port, FailoverTime: options.FailoverTime, RestartHold: options.RestartHold, Wake: l.wake, Registerer: options.Registerer,
@@ -118,7 +122,7 @@ func Run(ctx context.Context, options Options) error {
 	l.source = source.New(client, source.Options{Node: options.Node, ClusterCIDRs: options.ClusterCIDRs, SetKey: setKey, Wake: l.wake, Log: options.Log})
 	l.meter, l.answers, l.proxy = meter.New(l.dataplane, l.wake.Signal, options.Log), answerReports{}, proxycheck.New(client, l.wake.Signal, options.Log)
 	options.Registerer.MustRegister(l.meter)
-	traces := &tracer.Tracer{Client: client, Node: options.Node, Traffic: l.meter.Traffic, Probing: l.meter.ExpectProbe, Log: options.Log}
+	traces := &tracer.Tracer{Client: client, Node: options.Node, Traffic: l.meter.Traffic, Probing: l.meter.ExpectProbe, Guard: &probeGuard, Log: options.Log}
 	l.core = decide.New(decide.Options{
 		Node: options.Node, IgnoreExcludeLabel: options.IgnoreExcludeLabel, RestartHold: options.RestartHold, ChecksProxy: true, Log: options.Log, Progress: l.guard.beat,
 	})

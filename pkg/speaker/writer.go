@@ -101,6 +101,8 @@ func (w *writer) store(ctx context.Context, speaker *v1beta1.Speaker) error {
 	var err error
 	w.stored, err = upsert(ctx, w.client.Speakers, w.stored, speaker, func(stored *v1beta1.Speaker) {
 		stored.OwnerReferences, stored.Status = speaker.OwnerReferences, speaker.Status
+		// One empty entry has the server stop tracking who wrote which field, which only costs it time here.
+		stored.ManagedFields = []metav1.ManagedFieldsEntry{{}}
 	})
 	return err
 }

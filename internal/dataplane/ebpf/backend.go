@@ -18,6 +18,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/cilium/ebpf"
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/lb-controller/lb-controller/api/v1beta1"
@@ -40,6 +41,8 @@ type Options struct {
 	Wake       func()
 	Log        *slog.Logger
 	Registerer prometheus.Registerer
+	// MayPrecede, if set, knows the programs that ours need not come before.
+	MayPrecede func(ebpf.ProgramID) bool
 
 	// hooks is for tests.
 	hooks *hooks.Options
@@ -98,7 +101,7 @@ func New(options Options, inner dataplane.Backend) *Backend {
 	var errs [4]error
 	b.finder, errs[0] = uplinks.Open()
 	b.watcher, errs[1] = uplinks.Watch(b.pokeRun)
-	b.hooks, errs[2] = hooks.Open(*cmp.Or(options.hooks, &hooks.Options{Mounts: defaultMounts}))
+	b.hooks, errs[2] = hooks.Open(*cmp.Or(options.hooks, &hooks.Options{Mounts: defaultMounts, MayPrecede: options.MayPrecede}))
 	b.socket, errs[3] = listen()
 	b.unfit = errors.Join(errs[:]...)
 	return b

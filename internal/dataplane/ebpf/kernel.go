@@ -79,13 +79,9 @@ func (b *Backend) loadOrUnload(surveyErr error) error {
 }
 
 func (b *Backend) load() error {
-	spec, err := programs.Spec()
-	if err != nil {
-		return err
-	}
 	start := time.Now()
 	b.cleared = false
-	loaded, err := b.hooks.Load(spec, "lbc_in", "lbc_out")
+	loaded, err := b.hooks.Load(programs.Spec, "lbc_in", "lbc_out")
 	if err != nil {
 		return err
 	}

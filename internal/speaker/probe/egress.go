@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/link"
@@ -27,7 +28,12 @@ type egressGuard struct {
 	entries  *ebpf.Map
 	program  *ebpf.Program
 	attached map[int]io.Closer
+	// id is the latest program's.
+	id atomic.Uint32
 }
+
+// IsProgram reports whether a program is the guard's. It may be called from any goroutine.
+func (g *Guard) IsProgram(id ebpf.ProgramID) bool { return id != 0 && uint32(id) == g.egress.id.Load() }
 
 func monotonicNow() uint64 {
 	var now unix.Timespec
@@ -49,6 +55,10 @@ func (g *egressGuard) add(exits []netlink.Link, keys []guardKey) (err error) {
 		}
 		if g.program, err = guardProgram(g.entries); err != nil {
 			return errors.Join(err, g.entries.Close())
+		}
+		if info, err := g.program.Info(); err == nil {
+			id, _ := info.ID()
+			g.id.Store(uint32(id))
 		}
 		g.attached = map[int]io.Closer{}
 	}

@@ -37,7 +37,7 @@ func (t *Tracer) follow(ctx context.Context, object *v1beta1.Trace) error {
 	if err != nil {
 		return err
 	}
-	watch, err := t.guard.Start(p, route)
+	watch, err := t.Guard.Start(p, route)
 	if err != nil {
 		return err
 	}

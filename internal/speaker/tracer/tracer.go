@@ -36,11 +36,11 @@ type Tracer struct {
 	Traffic func(loadBalancer string) (*v1beta1.NodeTraffic, error)
 	// Probing is told of each probe beforehand, so that it does not pass for a client.
 	Probing func(loadBalancer string)
+	Guard   *probe.Guard
 	Log     *slog.Logger
 
 	traces  kube.Traces
 	limiter *rate.Limiter
-	guard   probe.Guard
 }
 
 // Run answers until ctx ends.
@@ -66,7 +66,7 @@ func (t *Tracer) Run(ctx context.Context) {
 			return
 		case <-ticker.C:
 			if guarded {
-				gone, err := t.guard.RemoveIdle()
+				gone, err := t.Guard.RemoveIdle()
 				guarded = len(open) > 0 || !gone && err == nil
 			}
 		case <-wake:

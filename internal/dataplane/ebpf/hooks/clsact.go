@@ -91,7 +91,10 @@ func (h *Hooks) ensureClsact(point Point) (changed bool, err error) {
 		Fd: h.current[point.Direction][0].FD(), Name: h.names[point.Direction], DirectAction: true,
 	}
 	var first *netlink.BpfFilter
-	if i := slices.IndexFunc(filters, func(f netlink.Filter) bool { return f.Attrs().Priority >= wanted.Priority }); i >= 0 {
+	if i := slices.IndexFunc(filters, func(f netlink.Filter) bool {
+		program, isProgram := f.(*netlink.BpfFilter)
+		return f.Attrs().Priority >= wanted.Priority && (!isProgram || !h.mayPrecede(ebpf.ProgramID(program.Id)))
+	}); i >= 0 {
 		first = ourFilter(filters[i])
 	}
 	if first == nil || !h.isCurrent(point.Direction, ebpf.ProgramID(first.Id)) {

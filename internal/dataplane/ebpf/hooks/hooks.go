@@ -41,6 +41,8 @@ type Options struct {
 	Mounts []string
 	// Clsact forbids tcx.
 	Clsact bool
+	// MayPrecede, if set, knows the programs that ours need not come before.
+	MayPrecede func(ebpf.ProgramID) bool
 }
 
 // program is one of ours, loaded by this process or by an earlier one.
@@ -51,10 +53,11 @@ type program struct {
 
 // Hooks is our programs in one network namespace. Its methods must not run at the same time.
 type Hooks struct {
-	namespace namespace
-	netlink   *netlink.Handle
-	pins      pins
-	tcx       bool
+	namespace  namespace
+	netlink    *netlink.Handle
+	pins       pins
+	tcx        bool
+	mayPrecede func(ebpf.ProgramID) bool
 
 	// maps and known start as what an earlier process left.
 	maps  map[string]*ebpf.Map
@@ -62,7 +65,8 @@ type Hooks struct {
 	// attached has every point that may hold a program of ours. It is true for one that did at the last look.
 	attached map[Point]bool
 
-	spec  *ebpf.CollectionSpec
+	// spec is called for each copy, since what it gives takes megabytes.
+	spec  func() (*ebpf.CollectionSpec, error)
 	names [2]string
 	// current holds copies of today's programs. tcx takes a program once on each point, so moving
 	// to the head without a gap needs a second.
@@ -74,6 +78,9 @@ type Hooks struct {
 // Open takes the calling thread's network namespace. It loads nothing.
 func Open(options Options) (h *Hooks, err error) {
 	h = &Hooks{tcx: !options.Clsact, maps: map[string]*ebpf.Map{}, known: map[ebpf.ProgramID]program{}, attached: map[Point]bool{}}
+	if h.mayPrecede = options.MayPrecede; h.mayPrecede == nil {
+		h.mayPrecede = func(ebpf.ProgramID) bool { return false }
+	}
 	if h.namespace, err = currentNamespace(); err != nil {
 		return nil, err
 	}
@@ -140,14 +147,8 @@ func (h *Hooks) Kind() string {
 
 // Load loads the two named programs, and returns the maps, which stay the Hooks' to close. It keeps
 // each earlier map that has the same name and shape, with its contents. It attaches nothing.
-func (h *Hooks) Load(spec *ebpf.CollectionSpec, ingress, egress string) (map[string]*ebpf.Map, error) {
+func (h *Hooks) Load(spec func() (*ebpf.CollectionSpec, error), ingress, egress string) (map[string]*ebpf.Map, error) {
 	h.spec, h.names = spec, [2]string{Ingress: ingress, Egress: egress}
-	for name, m := range h.maps {
-		if wanted := spec.Maps[name]; wanted == nil || wanted.Compatible(m) != nil {
-			m.Close()
-			delete(h.maps, name)
-		}
-	}
 	if err := h.loadCopy(); err != nil {
 		return nil, err
 	}
@@ -162,12 +163,22 @@ func (h *Hooks) Load(spec *ebpf.CollectionSpec, ingress, egress string) (map[str
 }
 
 func (h *Hooks) loadCopy() error {
-	loaded, err := ebpf.NewCollectionWithOptions(h.spec, ebpf.CollectionOptions{MapReplacements: h.maps})
+	spec, err := h.spec()
+	if err != nil {
+		return err
+	}
+	for name, m := range h.maps {
+		if wanted := spec.Maps[name]; wanted == nil || wanted.Compatible(m) != nil {
+			m.Close()
+			delete(h.maps, name)
+		}
+	}
+	loaded, err := ebpf.NewCollectionWithOptions(spec, ebpf.CollectionOptions{MapReplacements: h.maps})
 	if err != nil {
 		return err
 	}
 	defer loaded.Close()
-	for name := range h.spec.Maps {
+	for name := range spec.Maps {
 		if h.maps[name] == nil {
 			h.maps[name] = loaded.DetachMap(name)
 		}

@@ -74,7 +74,7 @@ func (n *node) open() {
 }
 
 func (n *node) load(valueSize uint32) {
-	maps, err := n.Load(spec(valueSize), "lbc_in", "lbc_out")
+	maps, err := n.Load(func() (*ebpf.CollectionSpec, error) { return spec(valueSize), nil }, "lbc_in", "lbc_out")
 	must(n.t, err)
 	n.flows = maps["flows"]
 	n.ensure(0)
@@ -221,7 +221,7 @@ func TestAnIngressQdiscIsLeftAlone(t *testing.T) {
 	testenv.Require(t, "tc")
 	n := newNode(t, Options{Clsact: true})
 	n.ns.Run(t, "tc", "qdisc", "add", "dev", "eth0", "ingress")
-	_, err := n.Load(spec(4), "lbc_in", "lbc_out")
+	_, err := n.Load(func() (*ebpf.CollectionSpec, error) { return spec(4), nil }, "lbc_in", "lbc_out")
 	must(t, err)
 	if _, failed := n.Ensure(points); len(failed) != 2 || !strings.Contains(failed[points[0]].Error(), "ingress qdisc") {
 		t.Errorf("failed: %v", failed)

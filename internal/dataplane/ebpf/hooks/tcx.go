@@ -68,7 +68,7 @@ func (h *Hooks) ensureTCX(point Point) (changed bool, err error) {
 		return false, err
 	}
 	var first program
-	if len(ids) > 0 {
+	if ids = slices.DeleteFunc(ids, h.mayPrecede); len(ids) > 0 {
 		first = h.known[ids[0]]
 	}
 	changed = first.Program == nil
