@@ -23,7 +23,8 @@ GO_BUILD = go build -ldflags='-s -w'
 # lint runs vet.
 GO_TEST = go test -vet=off -count=1 -timeout=20m -exec "$(AS_ROOT)" $(TESTFLAGS)
 
-UNIT_PACKAGES ?= $(shell go list ./... | grep -v /e2e/)
+# `make quick` has run the others in full. These need root or a program, or try fewer cases there.
+UNIT_PACKAGES ?= $(shell go list -f '{{.ImportPath}} {{.TestImports}} {{.XTestImports}}' ./... | awk '/testenv|rapid/ && !/^[^ ]*\/e2e\// { print $$1 }')
 LAB_PACKAGES ?= $(shell go list ./e2e/... | grep -v /e2e/kind)
 
 .PHONY: build test demo setup generate generate-api check-generated lint vet unit lab lab-commands clean help
@@ -60,15 +61,19 @@ lint: setup ## Run golangci-lint, which includes go vet
 vet: ## Run go vet alone
 	go vet ./...
 
-unit: setup ## Run the unit tests with the race detector, those that need root or a program too
+unit: setup ## Run in full, with the race detector, the packages of which `make quick` runs only a part
 	CGO_ENABLED=1 $(GO_TEST) -race $(UNIT_PACKAGES)
 
 lab: setup lab-commands ## Run the lab scenarios; narrow with LAB_PACKAGES=./e2e/basics TESTFLAGS='-v -run Range'
 	$(GO_TEST) -p 1 $(LAB_PACKAGES)
 
 lab-commands:
-	$(GO_BUILD) -o bin/lab/ ./cmd/...
-	CGO_ENABLED=1 $(GO_BUILD) -race -o bin/lab/lb-controller-race ./cmd/lb-controller
+	$(GO_BUILD) -o bin/lab/ ./cmd/lb-controller $(if $(filter %/plugin %/...,$(LAB_PACKAGES)),./cmd/lb-cloud-controller-manager)
+	$(if $(filter %/storm %/...,$(LAB_PACKAGES)),CGO_ENABLED=1 $(GO_BUILD) -race -o bin/lab/lb-controller-race ./cmd/lb-controller)
+
+# So that .ci/run can split a list of packages.
+print-%:
+	@echo $($*)
 
 clean: ## Remove what was built
 	rm -rf bin dist
