@@ -14,14 +14,17 @@ type candidate struct {
 	name string
 	// lacks names a Service that needs a pod on the node and has none, which puts the node out.
 	lacks string
+	merits
+	hash [sha256.Size]byte
+}
+
+type merits struct {
 	// offSubnet counts the addresses whose subnet the node is not on, and stranded those whose gateway it lacks.
 	offSubnet, stranded int
-	// serving and staying count the Services, ranged or with an address for each pod, that have a serving pod on the
-	// node, and one that is not terminating.
-	serving, staying int
-	pinned           bool
-	weight           int
-	hash             [sha256.Size]byte
+	// serving is true if a Service, ranged or with an address for each pod, has a serving pod on the node.
+	serving, pinned bool
+	// staying counts those Services that have one that is not terminating.
+	staying, weight int
 }
 
 // rank orders the candidates for Services that are sorted oldest first.
@@ -53,32 +56,35 @@ func rank(services []Service, candidates []candidate) []string {
 	return inOrder(candidates)
 }
 
-func inOrder(candidates []candidate) (names []string) {
-	slices.SortFunc(candidates, func(a, b candidate) int {
-		if order := cmp.Or(
+// inOrder is most of an election's work in a large cluster, where nearly all candidates differ only in their hash.
+func inOrder(candidates []candidate) []string {
+	order := make([]*candidate, len(candidates))
+	for i := range candidates {
+		order[i] = &candidates[i]
+	}
+	slices.SortFunc(order, func(a, b *candidate) int {
+		if a.merits == b.merits {
+			return bytes.Compare(a.hash[:], b.hash[:])
+		}
+		return cmp.Or(
 			cmp.Compare(a.offSubnet, b.offSubnet),
 			cmp.Compare(a.stranded, b.stranded),
-			trueFirst(a.serving > 0, b.serving > 0),
+			trueFirst(a.serving, b.serving),
 			trueFirst(a.pinned, b.pinned),
 			cmp.Compare(b.staying, a.staying),
 			cmp.Compare(b.weight, a.weight),
-		); order != 0 {
-			return order
-		}
-		return bytes.Compare(a.hash[:], b.hash[:])
+		)
 	})
-	names = slices.Grow(names, len(candidates))
-	for i := range candidates {
-		names = append(names, candidates[i].name)
+	names := slices.Grow([]string(nil), len(order))
+	for _, c := range order {
+		names = append(names, c.name)
 	}
 	return names
 }
 
 func (c *candidate) countPods(s *Service) {
 	here := func(e cluster.Endpoint) bool { return e.Node == c.name && s.leadsTo(s.Addresses[0], e) }
-	if s.Slices.Serving(here) {
-		c.serving++
-	}
+	c.serving = c.serving || s.Slices.Serving(here)
 	if s.Slices.Serving(func(e cluster.Endpoint) bool { return here(e) && !e.Terminating }) {
 		c.staying++
 	}
