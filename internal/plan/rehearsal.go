@@ -68,14 +68,15 @@ func (r *rehearsal) add(c *candidate, s *corev1.Service, spec service.Spec, prof
 		plan.Families = spec.Request.Families
 	}
 	balancer := spec.Balancer(s, plan, labels.Merge(r.namespaces[s.Namespace], labels.Set{corev1.LabelMetadataName: s.Namespace}))
-	families := slices.Clone(plan.Families)
+	kept := map[capabilities.Family]int{}
 	for _, ip := range service.StatusAddresses(s) {
 		// The controller does not adopt the list of every node's address that k3s's servicelb leaves.
 		if len(has) > len(plan.Families) && r.pools.PoolOf(ip) == "" {
 			continue
 		}
-		if i := slices.Index(families, service.FamilyOf(ip)); i >= 0 && !spec.Request.NodeAddresses {
-			families, balancer.Inherited = slices.Delete(families, i, i+1), append(balancer.Inherited, providers.Address{IP: ip})
+		if family := service.FamilyOf(ip); slices.Contains(plan.Families, family) && kept[family] < max(1, spec.Request.Pods) && !spec.Request.NodeAddresses {
+			balancer.Inherited = append(balancer.Inherited, providers.Address{IP: ip, Ordinal: kept[family]})
+			kept[family]++
 		}
 	}
 	next := claim{candidate: c, service: s, balancer: balancer, has: has, rejected: rejected}

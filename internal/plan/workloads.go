@@ -91,7 +91,12 @@ func (ws workloads) selectedBy(s *corev1.Service) []*workload {
 
 // complete adds to a request whether its pods use hostNetwork, how many there are, and the numbers of named ports.
 func (ws workloads) complete(request *capabilities.Request, s *corev1.Service) {
-	ordinals := 0
+	// A pod keeps the address that it has, whatever the workload now says.
+	ordinals, shown := 0, map[bool]int{}
+	for _, ip := range service.StatusAddresses(s) {
+		shown[ip.Is4()]++
+		ordinals = max(ordinals, shown[ip.Is4()])
+	}
 	for _, w := range ws.selectedBy(s) {
 		ordinals = max(ordinals, w.ordinals)
 		if w.Spec.HostNetwork {

@@ -226,10 +226,13 @@ func (a *Allocator) candidatePools(c Claim, family Family) ([]*pool, *Error) {
 		if !has(p) {
 			continue
 		}
+		isOwn := func(addr netip.Addr) bool { return a.poolOf(addr) == p }
 		switch why := p.excludes(c); {
 		case why != "":
 			passedOver = append(passedOver, p.Name+" "+why)
-		case slices.ContainsFunc(c.Addresses, func(addr netip.Addr) bool { return a.poolOf(addr) == p }):
+		case p.OnRequest && slices.ContainsFunc(c.taken, isOwn):
+			return []*pool{p}, nil // It was asked for, and another may put the next pod on another network.
+		case slices.ContainsFunc(c.Addresses, isOwn), slices.ContainsFunc(c.taken, isOwn):
 			pools = slices.Insert(pools, 0, p)
 		case p.OnRequest:
 			passedOver = append(passedOver, p.Name+" has autoAssign off")

@@ -46,6 +46,15 @@ func TestRequestedAddressesGoToThePodsInOrder(t *testing.T) {
 	f.gets(claim("ns/game", "7777/udp", pods(3), at("192.0.2.2", "192.0.2.7")), "192.0.2.2 192.0.2.7 192.0.2.3")
 }
 
+func TestFurtherPodsStayInThePoolOfTheFirst(t *testing.T) {
+	internal := pool("internal", "172.20.0.1-172.20.0.3")
+	internal.OnRequest = true
+	f := with(t, pool("a", "192.0.2.1-192.0.2.9"), internal)
+	if grant := f.gets(claim("ns/game", "7777/udp", pods(4), at("172.20.0.2", "172.20.0.3")), "172.20.0.2 172.20.0.3 172.20.0.1"); grant.Shortfall == nil {
+		t.Error("the fourth pod is not told that it has no address")
+	}
+}
+
 func TestGatewayIsNeverHandedOut(t *testing.T) {
 	routed := pool("a", "192.0.2.1-192.0.2.3")
 	routed.Gateways = addrs("192.0.2.1")
