@@ -15,7 +15,7 @@ import (
 const reasonIdentityTaken = "IdentityTaken"
 
 // identities finds the Services that lose a pod's port to another, to tell them. Such a port
-// can send from only one Service's address, and nodes give it to the oldest.
+// can send from only one Service's address, and nodes give it to one with egress, or else to the oldest.
 type identities struct {
 	agenda *agenda.Agenda
 	claims map[agenda.Key][]claim
@@ -58,6 +58,9 @@ func (ids identities) taken(s subject) service.Problem {
 			}
 		}
 		switch {
+		case own.asked && !s.Egress && ids.egressElsewhere(s, own.ip) != "":
+			return warning(true, reasonIdentityTaken, "Pod %s sends from the address of Service %s, which has egress. Share one address, or give each Service its own pods.",
+				own.pod, balancer.ServiceOf(ids.egressElsewhere(s, own.ip)))
 		case winner == own:
 		case own.ports == &egressClaim:
 			return warning(true, reasonIdentityTaken, "Pod %s sends from the address of the older Service %s, which has egress too. Give each Service its own pods, or drop egress from one.",
@@ -68,6 +71,20 @@ func (ids identities) taken(s subject) service.Problem {
 		}
 	}
 	return service.Problem{}
+}
+
+// egressElsewhere names the Service whose egress a pod follows, unless that shares an address with this one.
+func (ids identities) egressElsewhere(s subject, pod netip.Addr) string {
+	for _, queue := range ids.queues[pod] {
+		if queue[0].ports != &egressClaim {
+			continue
+		}
+		if other := s.cluster.Services[balancer.ServiceOf(queue[0].name)]; other != nil && other.Stored != nil &&
+			!slices.ContainsFunc(other.Stored.IPs(), func(ip netip.Addr) bool { return slices.Contains(s.IPs(), ip) }) {
+			return queue[0].name
+		}
+	}
+	return ""
 }
 
 func claimsOf(s subject) (claims []claim) {
@@ -135,7 +152,7 @@ func (ids identities) edit(c claim, add bool) {
 		delete(ids.queues, c.ip)
 	}
 	for _, queue := range ids.queues[c.ip] {
-		if at == 0 && !queue[0].ports.Intersect(*c.ports).Empty() {
+		if at == 0 && (c.ports == &egressClaim || !queue[0].ports.Intersect(*c.ports).Empty()) {
 			for _, rival := range queue {
 				if rival.asked {
 					ids.agenda.Review(balancer.ServiceOf(rival.name))

@@ -76,14 +76,17 @@ func (s *resolved) describeWayOut(address *dataplane.Address, planned balancer.A
 
 // resolvePod gives each port of a pod the address of the oldest Service that leads to it. It is nil for an
 // address that is no local pod's.
-func resolvePod(ip netip.Addr, claimants []*resolved, n *node) *dataplane.Pod {
+func resolvePod(ip netip.Addr, claimants []*resolved, withEgress map[string][]*resolved, n *node) *dataplane.Pod {
 	local := n.podAt(ip)
 	if local == nil {
 		return nil
 	}
-	pod := &dataplane.Pod{}
+	pod := &dataplane.Pod{Egress: egressOf(ip, withEgress, n)}
 	var table routeTable
 	for s, a := range identityAddresses(claimants, ip.Is6()) {
+		if pod.Egress != nil && pod.Egress.Service != s.name && pod.Egress.Address != a.IP {
+			continue // All that the pod sends first must leave from the one address.
+		}
 		for _, r := range a.routes {
 			e, ok := r.Pods.Endpoint(ip)
 			// Whoever may write an EndpointSlice can name any address in it, so only a real Pod counts.

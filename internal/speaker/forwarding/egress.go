@@ -41,7 +41,7 @@ func egressOf(ip netip.Addr, byNamespace map[string][]*resolved, n *node) *datap
 // awaitsEgressPod reports whether a pod that is to have egress may be sending from an address that nobody knows yet.
 func awaitsEgressPod(byNamespace map[string][]*resolved, n *node) bool {
 	for _, pod := range n.pods {
-		if len(pod.IPs) == 0 && !pod.HostNetwork && slices.ContainsFunc(byNamespace[pod.Namespace], func(s *resolved) bool { return s.selects(pod) }) {
+		if (len(pod.IPs) == 0 || pod.AwaitsSandbox) && !pod.HostNetwork && slices.ContainsFunc(byNamespace[pod.Namespace], func(s *resolved) bool { return s.selects(pod) }) {
 			return true
 		}
 	}

@@ -22,6 +22,8 @@ type Pod struct {
 	IPs         []netip.Addr
 	HostNetwork bool
 	HostPorts   []HostPort
+	// AwaitsSandbox is true while the kubelet makes the pod's network, which may then have other IPs.
+	AwaitsSandbox bool
 }
 
 // HostPort is a port that a host process or a hostPort has bound.

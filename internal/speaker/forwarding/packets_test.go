@@ -232,8 +232,30 @@ func TestEgressHoldsFromBeforeAPodHasAnAddress(t *testing.T) {
 	check("with a new pod", true, nil)
 	r.SetPod("mail", &forwarding.Pod{Namespace: "app", Labels: labels, IPs: addrs[:]})
 	check("once it has addresses", false, map[netip.Addr]string{addrs[0]: "&{app.z 203.0.113.10 41000-41999}", addrs[1]: "&{app.z invalid IP 0}"})
+	r.SetPod("mail", &forwarding.Pod{Namespace: "app", Labels: labels, IPs: addrs[:], AwaitsSandbox: true})
+	check("while its network is made anew", true, nil)
+	r.SetPod("mail", &forwarding.Pod{Namespace: "app", Labels: labels, IPs: addrs[:]})
 	r.DeleteService("app.z")
 	check("without the older Service", false, map[netip.Addr]string{addrs[0]: "&{app.a 203.0.113.11 41000-41999}"})
+}
+
+func TestEgressComesBeforeAnotherAddressesIdentity(t *testing.T) {
+	r, pod, outside := dataplanetest.NewResolver("node1"), netip.AddrPortFrom(names["a1"], 5060), dataplanetest.Outsider(1)[0]
+	var state dataplane.State
+	check := func(when string, want bool) {
+		t.Helper()
+		state.Apply(r.Resolve())
+		_, has := state.Identity(ports.UDP, pod, outside)
+		dataplanetest.Equal(t, "the port having an identity "+when, has, want)
+	}
+	r.SetService(dataplanetest.NewService("phones", direct, "spec:5060/udp", "a1").On("node1", "node1"))
+	check("at first", true)
+	r.SetService(dataplanetest.NewService("out", direct, "", "a1").At(dataplanetest.OtherVIP).WithEgress().On("node1", "node1"))
+	check("beside egress", false)
+	r.SetService(dataplanetest.NewService("out", direct, "", "a1").WithEgress().On("node1", "node1"))
+	check("beside egress from the same address", true)
+	r.DeleteService("app.out")
+	check("afterwards", true)
 }
 
 func TestTheWayBack(t *testing.T) {

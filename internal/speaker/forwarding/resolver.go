@@ -182,10 +182,7 @@ func (r *Resolver) Resolve() (change dataplane.Change) {
 		change.Services[name] = r.replace(name, service)
 	}
 	for addr := range r.touched {
-		pod := resolvePod(addr, r.claimants[addr], r.node)
-		if pod != nil {
-			pod.Egress = egressOf(addr, r.egress, r.node)
-		}
+		pod := resolvePod(addr, r.claimants[addr], r.egress, r.node)
 		change.Addresses[addr], change.Pods[addr] = resolveAddress(addr, r.claimants[addr], r.node), pod
 		if delete(r.identified, addr); pod != nil && (!pod.Identities.Empty() || pod.Egress != nil) {
 			r.identified[addr] = true

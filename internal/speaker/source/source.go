@@ -193,6 +193,9 @@ func SlimLoadBalancer(lb *v1beta1.LoadBalancer) (*balancer.Stored, bool) {
 // SlimPod reduces a Pod, and leaves out one that has finished.
 func SlimPod(pod *corev1.Pod) (*forwarding.Pod, bool) {
 	slim := &forwarding.Pod{Namespace: pod.Namespace, Name: pod.Name, Labels: pod.Labels, HostNetwork: pod.Spec.HostNetwork}
+	slim.AwaitsSandbox = pod.DeletionTimestamp == nil && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodReadyToStartContainers && c.Status == corev1.ConditionFalse
+	})
 	for _, address := range pod.Status.PodIPs {
 		if ip, err := netip.ParseAddr(address.IP); err == nil {
 			slim.IPs = append(slim.IPs, ip)
