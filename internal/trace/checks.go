@@ -25,6 +25,9 @@ type Request struct {
 	// Address and Node, if set, choose among the Service's addresses and entry nodes.
 	Address netip.Addr
 	Node    string
+
+	// degraded is the message of the Service's Degraded condition.
+	degraded string
 }
 
 // checks are the steps that the cluster's objects settle, before any packet is sent. They complete the Request.
@@ -39,7 +42,12 @@ type checks struct {
 	nodes map[string]*cluster.Node
 }
 
-func (c *checks) run() bool { return c.plan() && c.announcement() && c.sourceRanges() }
+func (c *checks) run() bool {
+	if degraded := service.Current(c.conditions, v1beta1.ConditionDegraded); degraded.OK {
+		c.degraded = degraded.Message
+	}
+	return c.plan() && c.announcement() && c.sourceRanges()
+}
 
 // refusal words the first of these conditions that is false.
 func (c *checks) refusal(kinds ...string) string {

@@ -11,6 +11,7 @@ import (
 	"github.com/lb-controller/lb-controller/api/v1beta1"
 	"github.com/lb-controller/lb-controller/internal/cluster"
 	"github.com/lb-controller/lb-controller/internal/printable"
+	"github.com/lb-controller/lb-controller/internal/traffic"
 	"github.com/lb-controller/lb-controller/pkg/ports"
 )
 
@@ -235,18 +236,27 @@ func (v *verdict) refusedByPod() bool {
 }
 
 func (v *verdict) arrival() bool {
+	const listenCure = "Have the program listen on that port, on the pod's address or on all. Or correct the targetPort."
 	pod, port := cmp.Or(v.Pod, "A pod"), Request{Port: cmp.Or(v.podPort, v.Request.Port), Protocol: v.Protocol}.portText()
 	switch {
 	case v.saw("", answer):
 	case v.saw("", refusal):
 		v.final = true
-		return v.fail(stepPod, v.PodNode, fmt.Sprintf("%s on %s refused the probe: nothing listens on %s there.", pod, v.PodNode, port),
-			"Have the program listen on that port, on the pod's address or on all. Or correct the targetPort.")
+		return v.fail(stepPod, v.PodNode, fmt.Sprintf("%s on %s refused the probe: nothing listens on %s there.", pod, v.PodNode, port), listenCure)
 	case v.Protocol == ports.TCP:
 		return v.fail(stepPod, v.PodNode, fmt.Sprintf("%s on %s received the probe on %s, and did not answer.", pod, v.PodNode, port),
 			"Check that the program accepts connections, and look for a firewall or a missing default route inside the pod.")
+	case v.refuses(pod):
+		return v.fail(stepPod, v.PodNode, fmt.Sprintf("%s on %s received the probe on %s. It refuses the clients' datagrams, and has used up its ICMP errors on those.", pod, v.PodNode, port),
+			listenCure)
 	}
 	return v.pass(stepPod, v.PodNode, "%s received it on %s.", pod, port)
+}
+
+// refuses goes by the Service's condition, since a host sends only about one ICMP error a second to each client.
+func (v *verdict) refuses(pod string) bool {
+	_, pods, _ := strings.Cut(v.degraded, traffic.Refused)
+	return slices.Contains(strings.Fields(pods), pod)
 }
 
 func (v *verdict) answer() bool {

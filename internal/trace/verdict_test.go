@@ -8,6 +8,7 @@ import (
 	"github.com/lb-controller/lb-controller/api/v1beta1"
 	"github.com/lb-controller/lb-controller/internal/balancer"
 	"github.com/lb-controller/lb-controller/internal/cluster"
+	"github.com/lb-controller/lb-controller/internal/traffic"
 	"github.com/lb-controller/lb-controller/pkg/ports"
 )
 
@@ -59,6 +60,7 @@ func TestTheFirstStepThatFails(t *testing.T) {
 		"a policy in eBPF":       {direct, ports.UDP, steered + "node-2 Probe Routed client pod", stepPodNode, "node-2", "NetworkPolicy in eBPF"},
 		"iptables-legacy":        {direct, ports.UDP, steered + "node-2 Probe Forwarding client pod", stepPodNode, "node-2", "iptables-legacy"},
 		"nothing listens":        {nat, ports.UDP, delivered + "node-2 Refusal Received pod entry", stepPod, "node-2", "nothing listens on 8080/udp"},
+		"out of ICMP errors":     {nat, ports.UDP, delivered, stepPod, "node-2", "refuses the clients' datagrams"},
 		"silence on TCP":         {nat, ports.TCP, delivered, stepPod, "node-2", "did not answer"},
 		"the answer is dropped":  {nat, ports.TCP, delivered + "node-2 Answer Dropped pod entry out guard", stepAnswer, "node-2", "dropped the answer"},
 		"the answer is lost":     {nat, ports.TCP, delivered + "node-2 Answer Sent pod entry", stepAnswer, "node-2", "lost"},
@@ -69,6 +71,9 @@ func TestTheFirstStepThatFails(t *testing.T) {
 			{Endpoints: []cluster.Endpoint{{IP: netip.MustParseAddr("10.244.2.2"), Node: "node-2", Pod: "web-0", Ready: true}}},
 		}}
 		request := Request{Client: netip.MustParseAddr("198.51.100.7"), Address: netip.MustParseAddr("192.0.2.200"), Port: 80, Protocol: test.protocol, Node: "node-1"}
+		if name == "out of ICMP errors" {
+			request.degraded = "On node-1: " + traffic.Refused + "web-0 on node-2. Check that the program listens on the targetPort."
+		}
 		r := judge(Result{EntryNode: "node-1"}, request, subject, reportsOf(test.seen)).Result
 		last := r.Steps[len(r.Steps)-1]
 		if r.GotThrough != (test.step == "") || last.OK != r.GotThrough || !r.GotThrough && (last.Name != test.step || last.Node != test.node || last.Cure == "") ||

@@ -19,6 +19,9 @@ const (
 	ReasonProxyNotForwarding = "ProxyNotForwarding"
 )
 
+// Refused is in the message of a fault whose connections the pods refuse. Their names follow.
+const Refused = "They are refused by "
+
 const (
 	// A node tells the others once attempts have failed for suspectAfter, and blames the Service after blameAfter,
 	// unless another node has said within hearOthersFor that it has answered in the last answerCountsFor.
@@ -102,9 +105,12 @@ func (a *account) weigh(now time.Time, onlyProbes bool) {
 			datagrams, udpRefusals = datagrams+g.In.Packets, udpRefusals+g.Refusals
 			unrefused = unrefused || g.In.Packets > 0 && now.Sub(r.refused) > refusalCountsFor
 		default:
-			// One flow of UDP can be refused over and over.
+			// One flow of UDP can be refused over and over, or dropped.
 			if key.UDP {
 				g.Connections = max(g.Connections, g.Refusals)
+			}
+			if passage := a.passage.gained; key.UDP && passage.Out.Packets == 0 {
+				g.Connections = max(g.Connections, min(g.In.Packets, passage.In.Packets))
 			}
 			add(&served, g)
 		}
@@ -220,7 +226,7 @@ func (a *account) blame(name string, service *dataplane.Service, endpoints []clu
 	case a.notProxied > 0 && len(tried) == 0:
 		fault.Reason, cause = ReasonProxyNotForwarding, "The cluster's proxy gives them no pod. Check kube-proxy on this node."
 	case a.refused > 0:
-		cause = "They are refused by " + pods + ". Check that the program listens on the targetPort."
+		cause = Refused + pods + ". Check that the program listens on the targetPort."
 	case a.entered > 0 && a.left == 0:
 		cause = "They are dropped on this node, on their way to " + pods + ". Check its firewall, NetworkPolicies and IP forwarding."
 	}

@@ -111,11 +111,19 @@ func TestWhoIsBlamed(t *testing.T) {
 		// want is in the message of the one fault, which must come within 13 s of second 10.
 		want string
 	}{
-		"all is well":                {breaks(tcp, answered), ""},
-		"a firewall on this node":    {breaks(tcp, dropped), "dropped on this node, on their way to 10.244.2.2 on node-2"},
-		"a firewall on the pod's":    {breaks(tcp, ignored), "go to 10.244.2.2 on node-2, and nothing comes back"},
-		"nothing listens":            {breaks(tcp, refused), "refused by 10.244.2.2 on node-2"},
-		"UDP that used to answer":    {breaks(udp, ignored), "nothing comes back"},
+		"all is well":             {breaks(tcp, answered), ""},
+		"a firewall on this node": {breaks(tcp, dropped), "dropped on this node, on their way to 10.244.2.2 on node-2"},
+		"a firewall on the pod's": {breaks(tcp, ignored), "go to 10.244.2.2 on node-2, and nothing comes back"},
+		"nothing listens":         {breaks(tcp, refused), "refused by 10.244.2.2 on node-2"},
+		"UDP that used to answer": {breaks(udp, ignored), "nothing comes back"},
+		"a peer that keeps its port, behind a firewall": {func(second int, a, _ *node) {
+			if second <= 10 {
+				a.connect(udp, answered)
+			} else {
+				a.count(udp, dataplane.Counts{In: dataplane.Volume{Packets: 1}})
+				a.entered++
+			}
+		}, "dropped on this node"},
 		"steering is broken":         {breaks(steered, ignored), "handed on to the pods on node-2, and"},
 		"steering works":             {breaks(steered, answered), ""},
 		"syslog":                     {from10(func(a, _ *node) { a.connect(udp, ignored) }), ""},

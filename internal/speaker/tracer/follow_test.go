@@ -35,8 +35,8 @@ func TestAProbeIsAimedOnlyAtTheService(t *testing.T) {
 			Listeners: []ports.Listener{{Span: ports.Span{Protocol: ports.UDP, Range: ports.Range{First: 20000, Last: 20009}}, Target: 30000, NodePort: 31000}},
 		}
 		subject := &trace.Subject{Stored: &balancer.Stored{Plan: plan}, Slices: []*cluster.Slice{{Endpoints: []cluster.Endpoint{
-			{IP: ip("10.0.1.2"), Node: "node-1", Ready: true}, {IP: ip("10.0.2.2"), Node: "node-2", Ready: true},
-			{IP: ip("10.0.3.2"), Node: "node-3", Ready: true}, {IP: ip("203.0.113.9"), Ready: true},
+			{IP: ip("10.0.1.2"), Node: "node-1", Pod: "web", Ready: true}, {IP: ip("10.0.2.2"), Node: "node-2", Pod: "web", Ready: true},
+			{IP: ip("10.0.3.2"), Node: "node-3", Pod: "web", Ready: true}, {IP: ip("203.0.113.9"), Ready: true}, {IP: ip("203.0.113.10"), Node: "node-2", Ready: true},
 		}}}}
 		asked := &v1beta1.Probe{Protocol: "UDP", Client: "198.51.100.7", ClientPort: 300, Address: "192.0.2.200", Port: 20001, Token: 1}
 		test.edit(asked, plan)
