@@ -41,17 +41,17 @@ type TrafficKey struct {
 	// UDP is false for protocols in which every connection gets an answer.
 	UDP bool
 	// Steered rows count what the entry node hands to the pod's node. They have only In, Connections (each TCP SYN)
-	// and Answers (each other TCP packet, since a client sends those only once it has been answered).
+	// and Answers (the client's next packet, which it sends only once it has been answered).
 	Steered bool
 }
 
 // Counts are the figures of a row of Traffic.
 type Counts struct {
-	// In is counted once a packet has its pod, ahead of anyone's firewall. Out is counted as late as can be.
+	// In is counted once a packet has its pod, ahead of anyone's firewall. Out is counted after it in direct, and before it in nat.
 	In, Out Volume
 	// Connections are the flows that clients began. A first packet that is sent again may count again.
 	Connections uint64
-	// Refusals are the pod's TCP resets, and ICMP errors that say "unreachable". Answers are its other packets.
+	// Refusals are the pod's TCP resets, and ICMP errors that say "unreachable". Answers are its other packets, but for egress.
 	Answers, Refusals uint64
 }
 

@@ -1,9 +1,12 @@
 package dataplanetest
 
 import (
+	"encoding/binary"
 	"fmt"
 	"net/netip"
 	"testing"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/lb-controller/lb-controller/api/v1beta1"
 	"github.com/lb-controller/lb-controller/internal/dataplane"
@@ -114,6 +117,38 @@ func (b behaviour) AFirewallShowsInThePassages(t *testing.T) {
 		_, _, passage := r.Counted(s)
 		Equal(t, "the passage", passage, dataplane.Passage{Entered: 2, Left: 1})
 	})
+}
+
+func (b behaviour) TwoServicesOfOnePodHaveTheirOwnPassages(t *testing.T) {
+	r := b.driver.NewRig(t)
+	r.Serve("a1", 514, 20000)
+	served, denied := NewService("served", direct, "spec:514/udp", "a1"), NewService("denied", direct, "20000-20099/udp", "a1").At(OtherVIP)
+	r.Apply(served)
+	r.Client(0, 1).Ask(t, "udp", VIP.At(0, 514))
+	r.Counted(served)
+	r.Apply(denied)
+	r.Counted(served)
+	r.Entry.Run(t, "nft", "add table inet firewall { chain through { type filter hook forward priority 10; udp dport 20000 drop; }; }")
+	defer r.Entry.Run(t, "nft", "delete table inet firewall")
+	r.Client(0, 1).Ask(t, "udp", VIP.At(0, 514))
+	r.Client(0, 1).IsDropped(t, "udp", OtherVIP.At(0, 20000))
+	for s, want := range map[*Service]dataplane.Passage{served: {Entered: 2, Left: 2}, denied: {Entered: 1}} {
+		_, _, passage := r.Counted(s)
+		Equal(t, "the passage of "+s.Name(), passage, want)
+	}
+}
+
+func (b behaviour) AStrayPacketIsNotTheProxysFault(t *testing.T) {
+	r := b.driver.NewRig(t)
+	s := NewService("web", proxy, "spec:80/tcp", "a2")
+	r.Apply(s)
+	r.Entry.Run(t, "nft", "flush chain inet cni through")
+	defer r.Entry.Run(t, "nft", "add rule inet cni through ct state invalid drop")
+	reset := append(binary.BigEndian.AppendUint32(nil, 4000<<16|80), 0, 0, 0, 1, 0, 0, 0, 0, 0x50, 0x04, 0, 0, 0, 0, 0, 0)
+	r.Outside.SendRaw(t, unix.IPPROTO_TCP, VIP[0], reset)
+	r.Client(0, 1).IsDropped(t, "tcp", VIP.At(0, 80))
+	_, drops, _ := r.Counted(s)
+	Equal(t, "the drops", fmt.Sprint(drops), "map[not_proxied:1]")
 }
 
 func (b behaviour) WhatTheProxyTakesIsCounted(t *testing.T) {

@@ -80,10 +80,9 @@ type Backend struct {
 	kernel  *kernel
 	cleared bool
 	// loadErr is why they could not be loaded, at loadFailed.
-	loadErr    error
-	loadFailed time.Time
-	// absent are the nodes whose speaker runs no programs, or has never been heard.
-	absent        map[string]bool
+	loadErr       error
+	loadFailed    time.Time
+	absent        map[string]absence
 	absentChanged bool
 	// stale is set by Run when Apply has work.
 	stale   bool
@@ -95,7 +94,7 @@ type Backend struct {
 func New(options Options, inner dataplane.Backend) *Backend {
 	b := &Backend{
 		inner: inner, options: options, log: cmp.Or(options.Log, slog.Default()), poke: make(chan struct{}, 1),
-		direct: map[netip.Addr]bool{}, routed: map[netip.Addr]bool{}, noGateway: map[netip.Addr]string{}, absent: map[string]bool{},
+		direct: map[netip.Addr]bool{}, routed: map[netip.Addr]bool{}, noGateway: map[netip.Addr]string{}, absent: map[string]absence{},
 	}
 	b.metrics = b.newMetrics(options.Registerer)
 	var errs [4]error

@@ -39,17 +39,13 @@ func (b *Backend) Count() (counters dataplane.Counters, err error) {
 }
 
 func trafficRow(service string, key *programs.TrafficKey, row *programs.Traffic) dataplane.Traffic {
-	t := dataplane.Traffic{
+	return dataplane.Traffic{
 		TrafficKey: dataplane.TrafficKey{Service: service, Pod: programs.Addr(key.Pod), UDP: key.Datagrams != 0, Steered: key.Steered != 0},
 		Counts: dataplane.Counts{
 			In: dataplane.Volume{Packets: row.PacketsIn, Bytes: row.BytesIn}, Out: dataplane.Volume{Packets: row.PacketsOut, Bytes: row.BytesOut},
-			Connections: row.Connections, Refusals: row.Refusals, Answers: row.PacketsOut - min(row.Refusals, row.PacketsOut),
+			Connections: row.Connections, Refusals: row.Refusals, Answers: row.Answers,
 		},
 	}
-	if t.Steered && !t.UDP {
-		t.Answers = row.PacketsIn - min(row.Connections, row.PacketsIn)
-	}
-	return t
 }
 
 // scan visits a map's entries under the lock, which it lets go of between batches.

@@ -73,6 +73,54 @@ func TestRunningOutOfEgressPortsIsReported(t *testing.T) {
 	}
 }
 
+func TestEgressIsNoAnswerToClients(t *testing.T) {
+	r := newRig(t)
+	r.Outside.Serve(t, 7)
+	s := direct("spec:25/tcp", "a2").WithEgress()
+	r.Apply(s)
+	r.Pods["a2"].From(0, 0).Ask(t, "udp", r.Outside.Addrs.At(0, 7))
+	got, _, _ := r.Counted(s)
+	equal(t, "packets out, and answers", fmt.Sprint(got.Out.Packets, got.Answers), "1 0")
+}
+
+func TestEgressThatCannotWorkIsReported(t *testing.T) {
+	t.Run("no programs", func(t *testing.T) {
+		r := newRig(t)
+		r.Agents[1].Stop()
+		rival, err := r.Nodes[1].ListenPacket("udp", fmt.Sprint(":", Port))
+		must(t, err)
+		defer rival.Close()
+		r.Restart(1)
+		r.Apply(direct("", "a2").WithEgress())
+		r.awaitFaults(1, "DirectUnavailable app.s")
+	})
+	t.Run("Nodes that list one family", func(t *testing.T) {
+		r := newRig(t)
+		for _, host := range r.Nodes {
+			node := dataplanetest.NodeOf(host.Name)
+			node.Internal = node.Internal[:1]
+			for _, a := range r.Agents {
+				a.SetNode(host.Name, node)
+			}
+		}
+		r.Apply(direct("spec:25/tcp", "a2").WithEgress())
+		r.awaitFaults(0, "DirectUnavailable app.s")
+		r.awaitFaults(1, "DirectUnavailable app.s")
+	})
+	t.Run("a tunnel", func(t *testing.T) {
+		r := newRig(t)
+		node := r.Nodes[1]
+		node.IP(t, "tuntap add tun0 mode tun", "link set tun0 up", "route prepend default dev tun0")
+		t.Cleanup(func() { node.IP(t, "link del tun0") })
+		r.Apply(direct("", "a2").WithEgress())
+		r.awaitFaults(1, "NoGateway app.s")
+		r.nft(node, "ip seen", `chain out { type filter hook postrouting priority 200; oifname "tun0" ip saddr %s counter; }`, r.Pods["a2"].Addrs[0])
+		r.Pods["a2"].From(0, 0).IsDropped(t, "udp", r.Outside.Addrs.At(0, 7))
+		packets, _ := r.counted(node, "ip seen")
+		equal(t, "the packets that left from the pod's own address", packets, 0)
+	})
+}
+
 func TestAPodWithNoEgressPortsSendsNothing(t *testing.T) {
 	r := newRig(t)
 	r.Outside.Serve(t, 7)

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"go4.org/netipx"
 	"golang.org/x/sys/unix"
 
 	"github.com/lb-controller/lb-controller/api/v1beta1"
@@ -21,6 +22,8 @@ const (
 	reasonNoGateway            = "NoGateway"
 	reasonEgressPortsExhausted = "EgressPortsExhausted"
 )
+
+const withoutPrograms = " Here the Service works as in nat mode, and has no egress."
 
 // faultList has at most one fault of each reason for a Service.
 type faultList map[[2]string]string
@@ -39,7 +42,7 @@ func (b *Backend) findFaults() (faults []v1beta1.Fault) {
 	}
 	if cause := b.whyNoPrograms(); cause != "" {
 		for ip := range b.direct {
-			b.blameAddress(list, ip, reasonDirectUnavailable, cause+" Here the Service works as in nat mode, and has no egress.", func(name string) bool {
+			b.blameAddress(list, ip, reasonDirectUnavailable, cause+withoutPrograms, func(name string) bool {
 				return b.insistsOnDirect(name) && b.sendsFor(name)
 			})
 		}
@@ -49,6 +52,7 @@ func (b *Backend) findFaults() (faults []v1beta1.Fault) {
 			}
 		}
 	}
+	b.findStrandedEgress(list)
 	if k := b.kernel; k != nil {
 		b.findUnreachablePods(list)
 		b.findFullMaps(list)
@@ -66,6 +70,27 @@ func (b *Backend) findFaults() (faults []v1beta1.Fault) {
 		return cmp.Or(strings.Compare(a.LoadBalancer, b.LoadBalancer), strings.Compare(a.Reason, b.Reason))
 	})
 	return faults
+}
+
+// findStrandedEgress tells of this node's pods that have egress and cannot use it. Their Service may have no listener.
+func (b *Backend) findStrandedEgress(list faultList) {
+	for _, pod := range b.state.Pods {
+		if pod.Egress == nil || b.state.Addresses[pod.Egress.Address] == nil || b.network == nil {
+			continue
+		}
+		service, ip, cluster := pod.Egress.Service, pod.Egress.Address, b.state.Cluster
+		if cause := b.whyNoPrograms(); cause != "" {
+			list.add(service, reasonDirectUnavailable, cause+withoutPrograms)
+		} else if b.state.Addresses[ip].Announcer != "" && nodeAddress(cluster, cluster.Node, ip) == [16]byte{} {
+			list.add(service, reasonDirectUnavailable, fmt.Sprintf("Answers to %s cannot reach this node's pods, since its Node has no address in that IP family. Give the Node one.", ip))
+		}
+		if exit, found := b.network.mainDefault(ip); found && b.network.uplink(exit.Link) == nil {
+			list.add(service, reasonNoGateway, fmt.Sprintf("The default route for %s leads over a link with no Ethernet header, such as WireGuard, "+
+				"where egress is dropped. Route the pods' partners over an Ethernet link.", ip))
+		} else if problem := b.noGateway[ip]; problem != "" {
+			list.add(service, reasonNoGateway, problem)
+		}
+	}
 }
 
 // routesBy reports whether the node's preferred default route is this way anyhow.
@@ -125,16 +150,17 @@ func (b *Backend) whyNoPrograms() string {
 // unreachable says, by family and node, why the programs cannot steer to it.
 type unreachable map[bool]map[string]string
 
-func (n *network) unreachable(cluster *dataplane.Cluster, absent map[string]bool) unreachable {
+func (n *network) unreachable(cluster *dataplane.Cluster, absent map[string]absence) unreachable {
 	causes := unreachable{false: {}, true: {}}
 	for _, family := range []netip.Addr{netip.IPv4Unspecified(), netip.IPv6Unspecified()} {
-		if nodeAddress(cluster, cluster.Node, family) == [16]byte{} {
+		// Pods can have a family that their Nodes do not list.
+		if !slices.ContainsFunc(cluster.Inside.Ranges(), func(r netipx.IPRange) bool { return r.From().Is6() == family.Is6() && r.From().IsGlobalUnicast() }) {
 			continue
 		}
 		for node := range cluster.Nodes {
 			switch addr := programs.Addr(nodeAddress(cluster, node, family)); {
 			case node == cluster.Node:
-			case absent[node]:
+			case absent[node] != present:
 				causes[family.Is6()][node] = fmt.Sprintf("its speaker runs no eBPF programs, or cannot be heard. Look at that speaker, and open UDP port %d between the nodes", Port)
 			case !addr.IsValid():
 				causes[family.Is6()][node] = "it has no address in their IP family. Give the Node one"

@@ -96,6 +96,16 @@ func TestRepliesLeaveByThePoolsGateway(t *testing.T) {
 	}
 }
 
+func TestAGatewayNeedsSomeDefaultRoute(t *testing.T) {
+	r := newRig(t)
+	r.Apply(withGateway(direct("1000-1999/udp", "a1")))
+	r.secondNetwork(false)
+	r.awaitFaults(0, "")
+	r.Entry.IP(t, "route del default via 2001:db8::1")
+	t.Cleanup(func() { r.Entry.IP(t, "route add default via 2001:db8::1") })
+	r.awaitFaults(0, "NoGateway app.s")
+}
+
 func TestNATFollowsTheGatewayOrTheLinksDefaultRoute(t *testing.T) {
 	r := newRig(t)
 	r.Serve("a2", 80)

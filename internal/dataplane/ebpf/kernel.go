@@ -99,7 +99,9 @@ func (b *Backend) load() error {
 			_, ok := k.nodes.inherited[addr.As16()]
 			return ok
 		})
-		mark(b.absent, name, !k.familiar[name] && len(k.nodes.inherited) > 0 && b.key != nil)
+		if !k.familiar[name] && len(k.nodes.inherited) > 0 && b.key != nil {
+			b.absent[name] = noPrograms
+		}
 	}
 	b.kernel = k
 	b.metrics.loaded.Set(1)

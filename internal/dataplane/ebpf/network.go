@@ -136,7 +136,7 @@ func (n *network) linkName(index int) string {
 }
 
 // setNetwork writes the links, and the nodes but for those that run no programs.
-func (c *config) setNetwork(n *network, cluster *dataplane.Cluster, absent map[string]bool) {
+func (c *config) setNetwork(n *network, cluster *dataplane.Cluster, absent map[string]absence) {
 	links := map[uint32]programs.Uplink{}
 	for _, u := range n.uplinks {
 		for _, link := range append([]uplinks.Link{u.Link}, u.Ports...) {
@@ -150,7 +150,7 @@ func (c *config) setNetwork(n *network, cluster *dataplane.Cluster, absent map[s
 	nodes, macs := map[[16]byte]programs.Node{}, map[programs.MACKey]uint8{}
 	for name, addresses := range cluster.Nodes {
 		for _, addr := range addresses {
-			if absent[name] || !n.reaches(addr) {
+			if absent[name] == noPrograms || !n.reaches(addr) {
 				continue
 			}
 			p := n.paths[addr]
@@ -158,6 +158,9 @@ func (c *config) setNetwork(n *network, cluster *dataplane.Cluster, absent map[s
 			node := programs.Node{Source: nodeAddress(cluster, cluster.Node, addr)}
 			if slices.Contains(cluster.Nodes[cluster.Node], p.Source) {
 				node.Source = p.Source.As16()
+			}
+			if absent[name] == silent {
+				node.Silent = 1
 			}
 			if !p.behindRouter {
 				if node.Link = uint32(p.Link); p.mac != [6]byte{} {

@@ -2,6 +2,7 @@ package ebpf
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
@@ -18,8 +19,10 @@ const (
 	// Hellos go to every node each second, or more slowly where that would be over 50 a second.
 	helloInterval = time.Second
 	helloGap      = 20 * time.Millisecond
-	// missedHellos make a node silent.
+	// missedHellos are enough to stop counting on a node.
 	missedHellos = 5
+	// silentAfter outlasts a speaker's restart.
+	silentAfter = 45 * time.Second
 	// replayWindow is how long after a node's last datagram an older one is refused. Its clock may have been set back.
 	replayWindow = 30 * time.Second
 	// socketBuffer takes the burst of claims that follows a change of pods.
@@ -63,7 +66,7 @@ type peer struct {
 	greeted, heard time.Time
 	stamp          uint64
 	unable         bool
-	// changed is true if its last datagram was its first, or changed unable.
+	// changed is true if its last datagram was its first, ended a silence, or changed unable.
 	changed bool
 }
 
@@ -166,21 +169,39 @@ func (p *peers) open(datagram []byte, now time.Time) (e owners.Envelope, ok bool
 	if !ok || peer == nil || e.Stamp <= peer.stamp && now.Sub(peer.heard) < replayWindow {
 		return e, false
 	}
-	peer.changed = peer.heard.IsZero() || peer.unable != e.IsUnable()
+	peer.changed = peer.heard.IsZero() || p.isSilent(peer, now) || peer.unable != e.IsUnable()
 	peer.stamp, peer.heard, peer.unable = e.Stamp, now, e.IsUnable()
 	return e, true
 }
 
-// judge notes which nodes run no programs. One that has been heard keeps them through any silence, since
-// they outlive its speaker. One that has not is trusted until it has had time to answer.
-func (p *peers) judge(absent, familiar map[string]bool, now time.Time) (changed bool) {
+// absence is why a node is not steered to.
+type absence uint8
+
+const (
+	present absence = iota
+	// silent nodes keep their flows, since the programs outlive a speaker. But they do not outlive a reboot.
+	silent
+	noPrograms
+)
+
+func (p *peers) isSilent(peer *peer, now time.Time) bool {
+	last := cmp.Or(peer.heard, peer.greeted)
+	return !last.IsZero() && now.Sub(last) > max(silentAfter, missedHellos*p.interval())
+}
+
+// judge notes which nodes cannot be steered to. One that has not been heard is trusted until it has had time to answer.
+func (p *peers) judge(absent map[string]absence, familiar map[string]bool, now time.Time) (changed bool) {
 	for name, peer := range p.byName {
-		verdict := peer.unable
-		if peer.heard.IsZero() {
-			verdict = absent[name] || !familiar[name] && !peer.greeted.IsZero() && now.Sub(peer.greeted) >= missedHellos*p.interval()
+		verdict, overdue := present, !familiar[name] && !peer.greeted.IsZero() && now.Sub(peer.greeted) >= missedHellos*p.interval()
+		if peer.unable || peer.heard.IsZero() && (absent[name] == noPrograms || overdue) {
+			verdict = noPrograms
+		} else if p.isSilent(peer, now) {
+			verdict = silent
 		}
 		changed = changed || verdict != absent[name]
-		mark(absent, name, verdict)
+		if absent[name] = verdict; verdict == present {
+			delete(absent, name)
+		}
 	}
 	return changed
 }

@@ -3,6 +3,7 @@ package ebpf
 import (
 	"fmt"
 	"net/netip"
+	"strings"
 	"testing"
 	"time"
 
@@ -37,25 +38,29 @@ func TestReplaysAndStrangersAreRefused(t *testing.T) {
 }
 
 func TestWhichNodesAreSteeredTo(t *testing.T) {
-	p, start := peersOf("able", "unable", "silent", "familiar"), time.Now()
+	p, start := peersOf("able", "unable", "unheard", "familiar"), time.Now()
 	for _, peer := range p.byName {
 		peer.greeted = start
 	}
 	hear := func(name string, m owners.Message, stamp uint64) {
 		p.open(p.sealer.Seal(owners.Envelope{From: name, Stamp: stamp, Message: m}), start)
 	}
-	absent := map[string]bool{}
+	absent := map[string]absence{}
 	check := func(after time.Duration, want string) {
 		t.Helper()
 		p.judge(absent, map[string]bool{"familiar": true}, start.Add(after))
-		equal(t, fmt.Sprint("the absent nodes after ", after), fmt.Sprint(absent), want)
+		got := strings.NewReplacer(fmt.Sprint(silent), "silent", fmt.Sprint(noPrograms), "none").Replace(fmt.Sprint(absent))
+		equal(t, fmt.Sprint("the absent nodes after ", after), got, want)
 	}
 	hello := owners.NewLedger(0, nil).Hello(false)
 	hear("able", hello, 1)
 	hear("unable", owners.Unable(), 1)
-	check(time.Second, "map[unable:true]")
-	check(time.Hour, "map[silent:true unable:true]")
-	hear("silent", hello, 2)
-	hear("unable", hello, 2)
-	check(time.Hour, "map[]")
+	check(time.Second, "map[unable:none]")
+	check(silentAfter, "map[unable:none unheard:none]")
+	check(time.Hour, "map[able:silent familiar:silent unable:none unheard:none]")
+	start = start.Add(time.Hour)
+	for name := range p.byName {
+		hear(name, hello, 2)
+	}
+	check(time.Second, "map[]")
 }

@@ -51,6 +51,10 @@ func (n *network) wayOut(ip netip.Addr, address *dataplane.Address, cluster *dat
 		}
 		way.Subnet, way.SubnetMask = subnet.Addr().As16(), [16]byte(net.CIDRMask(128-ip.BitLen()+subnet.Bits(), 128))
 	}
+	// The programs redirect only what the kernel has routed to an uplink.
+	if exit, _ := n.mainDefault(ip); problem == "" && address.Gateway.IsValid() && n.uplink(exit.Link) == nil {
+		problem = fmt.Sprintf("This node has no default route over an Ethernet link in the family of %s, so answers are lost before they can take the pool's gateway. Add one, by any next hop.", ip)
+	}
 	return way, problem
 }
 
@@ -91,6 +95,16 @@ func (n *network) gatewayFor(ip, gateway netip.Addr) (hop uplinks.Hop, problem s
 		return hop, ""
 	}
 	return hop, fmt.Sprintf("%s is on %s, which has no default route, so answers to clients beyond %s leave by another link. Set spec.gateways on its pool.", ip, link.Name, subnet)
+}
+
+// mainDefault is the default route that the kernel prefers in an address's family.
+func (n *network) mainDefault(ip netip.Addr) (uplinks.Default, bool) {
+	for _, d := range n.defaults {
+		if d.Main && d.IPv6 == ip.Is6() {
+			return d, true
+		}
+	}
+	return uplinks.Default{}, false
 }
 
 // sharesDefault reports whether another link has a default route that is as good.

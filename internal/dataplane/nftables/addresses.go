@@ -76,6 +76,9 @@ func (t *tables) addPod(out *elements, addr netip.Addr, pod *dataplane.Pod) {
 			out.add(ruleset.Blocked(addr))
 		}
 	}
+	if len(directServicesOf(pod)) > 1 {
+		out.add(ruleset.SharedDirectPod(addr))
+	}
 	shifts := map[*dataplane.PodSet]bool{}
 	for r, form := range withForms(pod.Identities) {
 		if !isAnswered(r, &t.State) {

@@ -3,6 +3,7 @@ package nftables
 import (
 	"maps"
 	"net/netip"
+	"slices"
 	"sync"
 	"time"
 
@@ -61,7 +62,7 @@ func (b *Backend) countAt(now time.Time) (dataplane.Counters, error) {
 		if counter.Packets == last.Packets {
 			if now.Sub(last.changed) > idleCounter {
 				stale, last.changed = append(stale, counter.Element), now
-			} else if counter.Packets, counter.Bytes = 0, 0; counter.Address.IsValid() {
+			} else if counter.Packets, counter.Bytes = 0, 0; counter.Pod.IsValid() && counter.PodSet == 0 {
 				gains = append(gains, counter) // To see whether its address and pod still tell its Service.
 			}
 			return
@@ -86,16 +87,16 @@ func (b *Backend) countAt(now time.Time) (dataplane.Counters, error) {
 			if gain.Port != 0 {
 				names[0] = b.tables.listenerOf(gain)
 			}
-			if names[0] == "" {
-				stale = append(stale, gain.Element) // It keeps packets from being counted by their listener.
-				continue
-			}
+		}
+		if len(names) > 1 || slices.Contains(names, "") {
+			stale = append(stale, gain.Element) // It keeps packets from being counted by their listener.
+			continue
 		}
 		if address := b.tables.Addresses[gain.Pod]; address != nil && address.Exclusive {
 			gain.Pod = netip.Addr{} // The proxy has not told conntrack of its pod.
 		}
-		for i := 0; i < len(names) && gain.Packets > 0; i++ {
-			c.add(now, names[i], gain)
+		if len(names) == 1 && gain.Packets > 0 {
+			c.add(now, names[0], gain)
 		}
 	}
 	// They may be gone already, with their table. If not, they are found again.

@@ -76,15 +76,21 @@ func (t *tables) listenerOf(c ruleset.Counter) string {
 }
 
 // ownersOf names the Services that a counter with no Service address is about. Only a pod can be several Services'.
-func (t *tables) ownersOf(c ruleset.Counter) (names []string) {
+func (t *tables) ownersOf(c ruleset.Counter) []string {
 	if name, ok := t.numbers.owners[c.PodSet&ruleset.NumberMask]; ok {
 		return []string{name}
 	}
 	if pod := t.Pods[c.Pod]; pod != nil && c.PodSet == 0 {
-		for r := range pod.Identities.Each {
-			if r.Direct && !slices.Contains(names, r.Service) {
-				names = append(names, r.Service)
-			}
+		return directServicesOf(pod)
+	}
+	return nil
+}
+
+// directServicesOf stops at two.
+func directServicesOf(pod *dataplane.Pod) (names []string) {
+	for r := range pod.Identities.Each {
+		if r.Direct && len(names) < 2 && !slices.Contains(names, r.Service) {
+			names = append(names, r.Service)
 		}
 	}
 	return names

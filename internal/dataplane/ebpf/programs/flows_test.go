@@ -245,6 +245,45 @@ func TestAPodOnANodeWithoutTheProgramsIsLeftToTheStack(t *testing.T) {
 		n.in(p, p)
 		n.choose(n.pod)
 		n.in(p.flagged(ack), p.flagged(ack))
+		n.removePod(n.neighbourPod)
+		n.settle()
+		n.in(p.flagged(ack), p.flagged(ack))
+	})
+}
+
+func TestASilentNodeKeepsItsFlowsAndGetsNoNewOnes(t *testing.T) {
+	inBothFamilies(t, func(n *node) {
+		setSilent := func(silent uint8) {
+			node := entries[[16]byte, Node](n, n.Nodes)[n.neighbour.As16()]
+			node.Silent = silent
+			n.put(n.Nodes, n.neighbour.As16(), node)
+			n.settle()
+		}
+		n.serve(n.neighbourPod)
+		for _, protocol := range []uint8{tcp, udp} {
+			before, during := n.request(protocol, 1000), n.request(protocol, 1001)
+			n.steers(before)
+			setSilent(1)
+			n.steers(before.flagged(ack))
+			n.in(during, during)
+			setSilent(0)
+			n.in(during.flagged(ack), during.flagged(ack))
+			n.steers(n.request(protocol, 1002))
+		}
+	})
+}
+
+func TestAnEndedAssociationGivesUpItsPlace(t *testing.T) {
+	inBothFamilies(t, func(n *node) {
+		n.serve(n.pod)
+		for _, chunk := range []byte{sctpAbort, sctpShutdownComplete} {
+			p := n.request(sctp, 1000)
+			n.connect(p, n.pod)
+			equal(n, n.established(), 1)
+			p.payload = []byte{chunk, 0, 0, 4}
+			n.reaches(p.flagged(ack), n.pod)
+			equal(n, n.established(), 0)
+		}
 	})
 }
 

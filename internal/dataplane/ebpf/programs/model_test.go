@@ -170,6 +170,9 @@ func (v *view) fragmentName() fragmentName {
 }
 
 func (v *view) tcpFlags() byte {
+	if v.protocol == sctp && len(v.segment) >= 16 && (v.segment[12] == sctpAbort || v.segment[12] == sctpShutdownComplete) {
+		return rst
+	}
 	if v.protocol != tcp {
 		return 0
 	}

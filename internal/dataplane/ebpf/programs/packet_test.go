@@ -25,6 +25,8 @@ const (
 	ack = 0x10
 )
 
+const sctpAbort, sctpShutdownComplete = 6, 14
+
 const ethernetSize = 14
 
 var be = binary.BigEndian

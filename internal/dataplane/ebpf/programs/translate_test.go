@@ -185,12 +185,15 @@ func TestTrafficIsCountedWhereItIsTranslated(t *testing.T) {
 		n.connect(n.request(udp, 1000).sized(200), n.pod)
 		n.choose(n.neighbourPod)
 		n.steers(p.sentFrom(at(n.client, 1001)))
-		n.steers(p.sentFrom(at(n.client, 1001)).flagged(ack))
+		// Only the first shows that new connections are answered. An old connection's repeats do not.
+		for range 3 {
+			n.steers(p.sentFrom(at(n.client, 1001)).flagged(ack))
+		}
 
 		equal(n, entries[TrafficKey, Traffic](n, n.Traffic), map[TrafficKey]Traffic{
-			{Service: serviceID, Pod: n.pod.As16()}:                      {PacketsIn: 2, BytesIn: 200, PacketsOut: 2, BytesOut: 200, Connections: 1, Refusals: 1},
-			{Service: serviceID, Pod: n.pod.As16(), Datagrams: 1}:        {PacketsIn: 2, BytesIn: 400, PacketsOut: 1, BytesOut: 200, Connections: 1},
-			{Service: serviceID, Pod: n.neighbourPod.As16(), Steered: 1}: {PacketsIn: 2, BytesIn: 200, Connections: 1},
+			{Service: serviceID, Pod: n.pod.As16()}:                      {PacketsIn: 2, BytesIn: 200, PacketsOut: 2, BytesOut: 200, Connections: 1, Refusals: 1, Answers: 1},
+			{Service: serviceID, Pod: n.pod.As16(), Datagrams: 1}:        {PacketsIn: 2, BytesIn: 400, PacketsOut: 1, BytesOut: 200, Connections: 1, Answers: 1},
+			{Service: serviceID, Pod: n.neighbourPod.As16(), Steered: 1}: {PacketsIn: 4, BytesIn: 400, Connections: 1, Answers: 1},
 		})
 	})
 }

@@ -187,7 +187,8 @@ type bpfNode struct {
 	Source [16]uint8
 	Link   uint32
 	Self   uint8
-	_      [3]byte
+	Silent uint8
+	_      [2]byte
 }
 
 type bpfPacket struct {
@@ -431,6 +432,7 @@ type bpfTraffic struct {
 	BytesOut    uint64
 	Connections uint64
 	Refusals    uint64
+	Answers     uint64
 }
 
 type bpfTrafficKey struct {

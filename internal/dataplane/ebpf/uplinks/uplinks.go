@@ -84,6 +84,8 @@ func leadsOutside(link Link, links []Link, cluster Cluster) bool {
 		return true
 	case forPods(link):
 		return false
+	case link.Kind == "bridge" && !link.Routed && len(portsOf(link, links)) == 0:
+		return false // Its guests, such as Docker's, may have addresses that no other node could answer.
 	case link.Routed, isWired(link), has(func(addr netip.Addr) bool { return !cluster.Inside(addr) }):
 		return true
 	}

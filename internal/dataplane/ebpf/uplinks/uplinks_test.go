@@ -35,6 +35,7 @@ func TestSelect(t *testing.T) {
 		"a bridge with a bond and a guest": {[]Link{
 			link(2, "eth0", "device", 3), link(3, "bond0", "bond", 4), link(4, "br0", "bridge", 0, own), link(5, "vnet0", "tuntap", 4),
 		}, "br0 <bond0"},
+		"Docker's bridge":  {[]Link{link(2, "eth0", "device", 0, own), link(3, "docker0", "bridge", 0, "172.17.0.1/16"), link(4, "veth1", "veth", 3)}, "eth0"},
 		"a bare bridge":    {[]Link{link(2, "eth1", "device", 3), link(3, "br1", "bridge", 0)}, "br1 <eth1"},
 		"a VRF":            {[]Link{link(2, "red", "vrf", 0), link(3, "eth1", "device", 2)}, "eth1"},
 		"a second network": {[]Link{link(2, "eth1", "veth", 0, "203.0.113.1/24")}, "eth1"},

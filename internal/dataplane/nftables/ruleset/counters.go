@@ -29,7 +29,7 @@ const (
 	// Begun are the first packets of Inbound flows, and Passed those that got through the node's other rules.
 	Begun
 	Passed
-	// DirectBegun and DirectPassed are the same, by pod alone, for flows that were translated before netfilter.
+	// DirectBegun and DirectPassed are the same, mostly by pod alone, for flows that were translated before netfilter.
 	DirectBegun
 	DirectPassed
 	// Denied are by SourceList. Unserved found no pod, and Unproxied were let pass by the cluster's proxy.
@@ -64,7 +64,7 @@ var tallies, tallyOf = func() (all [Unproxied + 1]tallySets, of map[set]Tally) {
 		case t < DirectBegun:
 			all[t].byAddress, all[t].byPodSet = counters("", address, address, protocol, direction), counters("-shared", podSet, address, protocol, direction)
 		case t < Denied:
-			all[t].byPod = counters("", address)
+			all[t].byPod, all[t].byPodSet = counters("", address), counters("-shared", podSet)
 		default:
 			all[t].byPodSet = counters("", podSet)
 		}
@@ -82,7 +82,15 @@ func countPodSet(t Tally) clause { return tallies[t].byPodSet.count(currentPodSe
 
 // countDirect counts a first packet from outside to a local pod.
 func (p *program) countDirect(t Tally) clause {
-	return slices.Concat(identified.has(p.destination.addr), inside.lacks(p.source.addr), tallies[t].byPod.count(p.destination.addr))
+	pod, byPod := p.destination.addr, tallies[t].byPod
+	return slices.Concat(identified.has(pod), inside.lacks(p.source.addr), jump(p.chain(layouts[byPod].name, func(c *chain) {
+		c.rule(byPod.has(pod), back)
+		c.rule(leaveIfRestored)
+		c.rule(sharedDirectPods.lacks(pod), byPod.count(pod), back)
+		c.rule(p.find("find-identity-destination", identities, p.destination))
+		c.rule(podSetIs(Direct), countPodSet(t))
+		c.rule(clearPodSet)
+	})))
 }
 
 // counted passes if the packet has a counter by its address, and counts it there.

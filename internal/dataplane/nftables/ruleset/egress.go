@@ -1,10 +1,12 @@
 package ruleset
 
 import (
+	"encoding/binary"
 	"net/netip"
 	"slices"
 
 	"github.com/google/nftables/expr"
+	"golang.org/x/sys/unix"
 )
 
 // boundOutside tests that a packet is for no pod, node or Service.
@@ -34,6 +36,8 @@ func (p *program) egressRules(c *chain) {
 	c.rule(egressPods.has(pod), p.boundOutside(), goTo(p.chain("egress", func(c *chain) {
 		c.rule(leaveIfRestored)
 		c.rule(blockedPods.has(pod), drop)
+		// Only Ethernet links have the programs.
+		c.rule(meta(expr.MetaKeyOIFTYPE, 2).isNot(binary.NativeEndian.AppendUint16(nil, unix.ARPHRD_ETHER)...), drop)
 		c.rule(p.keepSource())
 	})))
 	c.rule(awaitingPod.has(linkProtocol), forwarded, localPods.lacks(pod), inside.has(pod), p.boundOutside(), dropped)

@@ -70,6 +70,9 @@ func SharedPod(addr, pod netip.Addr) Element {
 // SharedAddress is SharedPod for all pods.
 func SharedAddress(addr netip.Addr) Element { return build(sharedAddresses, addr).addr(addr).done() }
 
+// SharedDirectPod has the flows to a local pod of several direct Services counted by their port.
+func SharedDirectPod(pod netip.Addr) Element { return build(sharedDirectPods, pod).addr(pod).done() }
+
 // Probe leads a cloud's health checks, TCP to a port of addr, to the node itself. The ranges of
 // one address and port must not overlap.
 func Probe(addr netip.Addr, port uint16, from netipx.IPRange) Element {

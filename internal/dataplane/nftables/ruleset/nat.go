@@ -214,6 +214,7 @@ func (p *program) unproxied() *chain {
 	return p.chain("unproxied", func(c *chain) {
 		c.rule(leaveIfRestored)
 		c.rule(forThisHost, accept)
+		c.rule(ctState.hasNone(expr.CtStateBitNEW), drop) // No proxy translates a stray packet.
 		c.rule(currentPodSet.becomes(proxiedServices.at(p.destination.addr, l4protocol, p.destination.port)), countPodSet(Unproxied))
 		c.rule(drop)
 	})

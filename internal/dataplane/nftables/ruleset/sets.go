@@ -53,6 +53,7 @@ var (
 	restrictedAddresses = define(layout{name: "restricted-addresses", key: key{address}})
 	sharedPods          = define(layout{name: "shared-pods", key: key{address, address}})
 	sharedAddresses     = define(layout{name: "shared-addresses", key: key{address}})
+	sharedDirectPods    = define(layout{name: "shared-direct-pods", key: key{address}})
 	egressPods          = define(layout{name: "egress-pods", key: key{address}})
 	blockedPods         = define(layout{name: "blocked-pods", key: key{address}})
 	awaitingPod         = define(layout{name: "awaiting-pod", key: key{etherType}})

@@ -165,6 +165,7 @@ struct node {
 	ip_address source; // this node's address, for packets that are wrapped for that one
 	__u32 link;        // the link on which it is a neighbour, or 0 if a router lies between
 	__u8 self;
+	__u8 silent; // it may have lost its programs, so it keeps its flows and gets no new ones
 };
 SPARSE_MAP(nodes, HASH, ip_address, struct node, 16384);
 

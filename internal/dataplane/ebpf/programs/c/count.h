@@ -50,10 +50,14 @@ INLINE void count(struct __sk_buff *skb, struct packet *p)
 		__sync_fetch_and_add(&row->bytes_in, bytes);
 		if (p->is.opened || p->is.begins)
 			__sync_fetch_and_add(&row->connections, 1);
+		else if (p->flow.kind == FLOW_STEERED && p->flow.flags & FLOW_WITNESSED && p->flow.packets == 2 && p->is.connection)
+			__sync_fetch_and_add(&row->answers, 1);
 	} else {
 		__sync_fetch_and_add(&row->packets_out, packets);
 		__sync_fetch_and_add(&row->bytes_out, bytes);
 		if (p->is.refusal)
 			__sync_fetch_and_add(&row->refusals, 1);
+		else if (!(p->flow.flags & FLOW_EGRESS))
+			__sync_fetch_and_add(&row->answers, packets);
 	}
 }

@@ -181,6 +181,17 @@ INLINE int steer_answer(struct packet *p)
 	return GO_ON;
 }
 
+// is_for_stack is true of a new flow that nftables has to serve, for want of a node that can take it.
+INLINE bool is_for_stack(struct packet *p, enum choice choice)
+{
+	if (p->is.denied || p->is.error || is_steered(p) || (p->is.connection ? !p->is.begins : choice == BY_FLOW))
+		return false;
+	if (choice == NO_POD)
+		return p->is.begins;
+	struct node *node = bpf_map_lookup_elem(&nodes, p->pod.node);
+	return !node || node->silent;
+}
+
 // decide makes p->flow right for a packet whose entry is missing or from an earlier generation.
 OUTLINE int decide(struct __sk_buff *skb, struct packet *p)
 {
@@ -200,6 +211,9 @@ OUTLINE int decide(struct __sk_buff *skb, struct packet *p)
 	p->is.denied = !p->is.error && !is_admitted(p);
 	if (p->is.denied && !(p->set.flags & POD_SET_EGRESS))
 		return drop(p, DROP_SOURCE_RANGE);
+	// nftables has picked a pod of its own, so taking the flow over would break it.
+	if (p->is.found && p->flow.kind == FLOW_FOREIGN && !p->is.begins && !p->is.denied && !is_steered(p))
+		return PASS;
 
 	enum choice choice = choose_pod(p);
 	bool elsewhere = choice != NO_POD && !(p->pod.flags & POD_LOCAL);
@@ -216,6 +230,11 @@ OUTLINE int decide(struct __sk_buff *skb, struct packet *p)
 	bool over = is_local(p);
 	if (over && !p->is.denied && !p->is.error)
 		forget(p);
+	if ((elsewhere || choice == NO_POD) && is_for_stack(p, choice)) {
+		begin_flow(p, FLOW_FOREIGN, 0);
+		store_recent(p);
+		return PASS;
+	}
 	if (elsewhere)
 		return open_steered(p, choice);
 	if (p->is.error && choice != NO_POD)

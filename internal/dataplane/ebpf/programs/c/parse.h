@@ -15,6 +15,10 @@
 #define TCP_RST 0x04
 #define TCP_ACK 0x10
 
+// The chunks that end an association.
+#define SCTP_ABORT 6
+#define SCTP_SHUTDOWN_COMPLETE 14
+
 enum {
 	ICMP_ECHO_REPLY = 0,
 	ICMP_UNREACHABLE = 3,
@@ -228,6 +232,8 @@ INLINE bool parse(struct __sk_buff *skb, struct packet *p)
 			return false;
 		PORTS(&ip->tuple) = p->tmp.words[0];
 		p->is.begins = !p->tmp.words[1]; // Only INIT has no verification tag.
+		if (load_transport(skb, p, ip, 16) && (p->tmp.bytes[12] == SCTP_ABORT || p->tmp.bytes[12] == SCTP_SHUTDOWN_COMPLETE))
+			p->is.tcp_flags = TCP_RST;
 	} else if (ip->protocol == icmp_protocol(p)) {
 		if (!load_transport(skb, p, ip, 8))
 			return false;

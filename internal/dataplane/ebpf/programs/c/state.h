@@ -10,7 +10,7 @@ enum flow_kind : __u8 {
 	FLOW_STEERED,
 	// A connection that nobody here saw begin. It is dropped until settings.patience has passed.
 	FLOW_WAITING,
-	// A connection that reached a local pod by other means. It is left alone.
+	// A connection that reached a local pod by other means, or one that was left to nftables. It is left alone.
 	FLOW_FOREIGN,
 };
 
@@ -93,6 +93,7 @@ struct traffic {
 	__u64 packets_in, bytes_in, packets_out, bytes_out;
 	__u64 connections; // each SYN or INIT, and other flows that clients began with a pod here
 	__u64 refusals;    // resets and "unreachable" errors, which are among packets_out
+	__u64 answers;     // the rest of packets_out but egress; when steered, the handshakes that clients completed
 };
 SPARSE_MAP(traffic, HASH, struct traffic_key, struct traffic, 65536);
 
