@@ -5,7 +5,7 @@ set -euo pipefail
 
 cd "$(dirname "$0")/.."
 least=85
-cores=(./internal/controller/... ./internal/speaker/{decide,forwarding,routes} ./internal/election)
+cores=(./internal/controller/... ./internal/speaker/{decide,forwarding,routes} ./internal/election ./internal/traffic)
 # The cloud drivers start no goroutines, and their suite would take minutes under the race detector. Only its
 # tests that call a driver from several goroutines get that here. `make unit` gives it to all.
 clouds=./pkg/providers/internal/conformance

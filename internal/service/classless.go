@@ -27,7 +27,7 @@ func Classless(service *corev1.Service) bool {
 	return service.Spec.Type == corev1.ServiceTypeLoadBalancer && service.Spec.LoadBalancerClass == nil
 }
 
-// LeftToCloud words why a Service that has this CloudFinalizer is not taken.
+// LeftToCloud describes why a Service that has this CloudFinalizer is not taken.
 func LeftToCloud(finalizer string) string {
 	return "It has no loadBalancerClass and the finalizer " + finalizer + ", so it is left to the cloud's own controller or k3s's servicelb. " +
 		"If that one is switched off for good, remove the finalizer."

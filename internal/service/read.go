@@ -1,4 +1,4 @@
-// Package service reads what a Service asks for, and words its conditions.
+// Package service reads what a Service asks for, and describes its conditions.
 package service
 
 import (

@@ -20,7 +20,7 @@ import (
 	"github.com/lb-controller/lb-controller/pkg/ports"
 )
 
-// Env words a Service's address and ports as NAME=value lines, which need no quoting.
+// Env describes a Service's address and ports as NAME=value lines, which need no quoting.
 // It reads the Service alone, and does not ask for Ready: an init container runs
 // before its pod can serve. With a pod's name, ranges are cut to that pod's slice, and the addresses are those that reach it.
 func Env(svc *corev1.Service, pod string) (string, error) {

@@ -45,7 +45,7 @@ func (r Reader) get(ctx context.Context, key kube.Key) (*corev1.Service, error) 
 	return svc, err
 }
 
-// Env reads one Service, and nothing else, and words it as the function Env does.
+// Env reads one Service, and nothing else, and describes it as the function Env does.
 func (r Reader) Env(ctx context.Context, key kube.Key, pod string) (string, error) {
 	svc, err := r.get(ctx, key)
 	if err != nil {

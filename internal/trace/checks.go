@@ -49,7 +49,7 @@ func (c *checks) run() bool {
 	return c.plan() && c.announcement() && c.sourceRanges()
 }
 
-// refusal words the first of these conditions that is false.
+// refusal describes the first of these conditions that is false.
 func (c *checks) refusal(kinds ...string) string {
 	for _, kind := range kinds {
 		if check := service.Current(c.conditions, kind); !check.OK && check.Reason != "" {

@@ -77,7 +77,7 @@ func byIndex(a, b Part) int { return cmp.Compare(a.Index, b.Index) }
 
 func (d *decision) allows(a arrangement) bool {
 	trial := *d
-	trial.doubts = nil
+	trial.unverified = nil
 	ranges := map[ports.Protocol]int{}
 	for _, part := range a.parts {
 		if d.facts.ranges.value == rangeIsPart && !d.capacity().allows(countPorts(part.Listeners)) {

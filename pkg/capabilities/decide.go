@@ -60,8 +60,8 @@ type decision struct {
 
 	families    []Family
 	passthrough bool
-	// doubts are the unverified facts that the outcome rests on.
-	doubts []anyFact
+	// unverified has the facts, not checked at a source, that the outcome rests on.
+	unverified []anyFact
 }
 
 func newDecision(request Request, asked *shape, f *facts) *decision {
@@ -88,8 +88,8 @@ func (d *decision) within(f *fact[limit], count int) bool {
 }
 
 func (d *decision) relyOn(f anyFact) {
-	if _, e := f.describe(); e.unverified && !slices.Contains(d.doubts, f) {
-		d.doubts = append(d.doubts, f)
+	if _, e := f.describe(); e.unverified && !slices.Contains(d.unverified, f) {
+		d.unverified = append(d.unverified, f)
 	}
 }
 
@@ -102,19 +102,19 @@ func (d *decision) layouts() ([]layout, *refusal) {
 		return nil, no
 	}
 	// A refusal rests only on the facts of its own step.
-	passed := len(d.doubts)
+	passed := len(d.unverified)
 	exact, no := d.measure(d.asked)
 	found := []layout{exact}
 	// A split that the user could agree to is an exact plan, so it rules out widening.
 	if no != nil {
 		if found = d.widenedLayouts(); len(found) == 0 {
-			d.doubts = d.doubts[passed:]
+			d.unverified = d.unverified[passed:]
 			return nil, no
 		}
 	}
-	passed = len(d.doubts)
+	passed = len(d.unverified)
 	if no := d.checkFeatures(); no != nil {
-		d.doubts = d.doubts[passed:]
+		d.unverified = d.unverified[passed:]
 		return nil, no
 	}
 	fewest := slices.MinFunc(found, func(a, b layout) int { return a.parts - b.parts })
@@ -150,7 +150,7 @@ func (d *decision) widenedLayouts() []layout {
 	for _, subset := range subsets {
 		// What a layout that is not chosen rests on must not show in the verdict.
 		trial := *d
-		trial.doubts = nil
+		trial.unverified = nil
 		if l, no := trial.measure(d.asked.widened(subset)); no == nil {
 			l.widened = true
 			found = append(found, l)

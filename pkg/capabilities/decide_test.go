@@ -253,9 +253,9 @@ func TestRivalPortsTakeTheFewestParts(t *testing.T) {
 
 func TestVerdictsNameTheUnverifiedFactsTheyRestOn(t *testing.T) {
 	tests := []struct {
-		profile string
-		request Request
-		doubts  string
+		profile    string
+		request    Request
+		unverified string
 	}{
 		{"digitalocean", ask("80/tcp, 443/tcp", ""), ""},
 		{"digitalocean", ask("", rtp), "(maxListeners: no limit)"},
@@ -271,8 +271,8 @@ func TestVerdictsNameTheUnverifiedFactsTheyRestOn(t *testing.T) {
 	}
 	for _, test := range tests {
 		message := Decide(test.request, profileNamed(t, Builtin(), test.profile)).Message
-		if strings.Contains(message, "unverified") != (test.doubts != "") || !strings.Contains(message, test.doubts) {
-			t.Errorf("%s says %q, want the doubts %q", test.profile, message, test.doubts)
+		if strings.Contains(message, "unverified") != (test.unverified != "") || !strings.Contains(message, test.unverified) {
+			t.Errorf("%s says %q, want the unverified facts %q", test.profile, message, test.unverified)
 		}
 	}
 }

@@ -15,7 +15,7 @@ const (
 	mostAlternativesShown = 4
 )
 
-// describe words an Accept or a Split.
+// describe gives the message of an Accept or a Split.
 func (d *decision) describe(a arrangement) string {
 	f, r := d.facts, d.request
 	text := d.listeners()
@@ -48,7 +48,7 @@ func (d *decision) describe(a arrangement) string {
 	if r.Internal && !bool(f.hairpin.value) && (r.KeepsClientAddress() || slices.Contains(d.asked.protocols, ports.UDP)) {
 		sentences = append(sentences, "A client on the node that "+f.name+" picks gets no answer, so use the ClusterIP inside the cluster")
 	}
-	return strings.Join(slices.Concat(sentences, d.resolution.sentences(), d.doubtsInWords()), ". ") + "."
+	return strings.Join(slices.Concat(sentences, d.resolution.sentences(), d.caveats()), ". ") + "."
 }
 
 func widenedTo(a arrangement) string {
@@ -75,7 +75,7 @@ func (d *decision) reject(no *refusal, alternatives []string) Plan {
 	} else if n == 1 {
 		cure += ", or use " + alternatives[0]
 	}
-	message := strings.Join(append([]string{cause, cure}, d.doubtsInWords()...), ". ") + "."
+	message := strings.Join(append([]string{cause, cure}, d.caveats()...), ". ") + "."
 	return Plan{Verdict: Reject, Reason: no.reason, Message: message}
 }
 
@@ -109,12 +109,12 @@ func (d *decision) alternatives(m Matrix) []string {
 	return names
 }
 
-func (d *decision) doubtsInWords() []string {
-	if len(d.doubts) == 0 {
+func (d *decision) caveats() []string {
+	if len(d.unverified) == 0 {
 		return nil
 	}
 	var words []string
-	for _, f := range d.doubts {
+	for _, f := range d.unverified {
 		text, e := f.describe()
 		words = append(words, e.key+": "+text)
 	}

@@ -278,7 +278,7 @@ func (r *resolution) readAddress(key, value string) {
 	}
 }
 
-// refusal words the first rejection, and names the others, so that one edit can mend them all.
+// refusal describes the first rejection, and names the others, so that one edit can mend them all.
 func (r *resolution) refusal() *refusal {
 	if len(r.rejections) == 0 {
 		return nil

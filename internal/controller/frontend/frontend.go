@@ -49,7 +49,7 @@ type Placement struct {
 	Warnings  []service.Problem
 }
 
-// RefusalOf words an error of the Ledger.
+// RefusalOf describes an error of the Ledger.
 func RefusalOf(err error) service.Check {
 	if refusal, ok := errors.AsType[*allocator.Error](err); ok {
 		return service.Fail(string(refusal.Reason), refusal.Message)

@@ -47,7 +47,7 @@ func (s subject) ownFaults(reasons ...string) []source.Fault {
 	return slices.DeleteFunc(slices.Clone(s.nodes.Faults[s.Name]), func(f source.Fault) bool { return !slices.Contains(reasons, f.Reason) })
 }
 
-// otherFaults is about those that no other check words.
+// otherFaults is about those that no other check describes.
 func (s subject) otherFaults() service.Problem {
 	return problemOf(slices.DeleteFunc(slices.Concat(s.nodes.Faults[s.Name], s.nodes.Faults[""]), func(f source.Fault) bool {
 		switch f.Reason {

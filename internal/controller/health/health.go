@@ -93,7 +93,7 @@ func (h *Health) Check(e *planner.Entry) service.Checks {
 	return checks
 }
 
-// holding words the Allocated condition of a plan that is stored.
+// holding describes the Allocated condition of a plan that is stored.
 func holding(plan *balancer.Plan) service.Check {
 	switch {
 	case plan.Delivery == v1beta1.DeliveryNone:

@@ -46,7 +46,7 @@ func newIdentities(a *agenda.Agenda) identities {
 	return identities{a, map[agenda.Key][]claim{}, map[netip.Addr][][]claim{}}
 }
 
-// taken enters a Service's claims, and words the first port that an older Service has.
+// taken enters a Service's claims, and describes the first port that an older Service has.
 func (ids identities) taken(s subject) service.Problem {
 	claims := claimsOf(s)
 	ids.claim(s.service.Key, claims)

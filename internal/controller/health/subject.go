@@ -108,7 +108,7 @@ func describeFaults(faults []source.Fault) string {
 	return printable.Abridge(byText("On %s: %s.", faults, func(f source.Fault) (string, string) { return f.Node, strings.TrimSuffix(f.Message, ".") }), 4, " ")
 }
 
-// byText words each distinct text once, with the nodes that it is true of.
+// byText describes each distinct text once, with the nodes that it is true of.
 func byText[T any](format string, items []T, of func(T) (node, text string)) (lines []string) {
 	nodes := map[string][]string{}
 	for _, item := range items {

@@ -66,7 +66,7 @@ func narrow(plan balancer.Plan, asked service.Spec, refused bool) (narrowed bala
 	return plan, isNarrower
 }
 
-// closingSetting words what the Service asks for that no source ranges of this plan can give, if anything.
+// closingSetting describes what the Service asks for that no source ranges of this plan can give, if anything.
 func closingSetting(plan *balancer.Plan, asked service.Spec) string {
 	switch unenforced := asked.Request.Unenforced; {
 	case unenforced.Setting != "" && (!unenforced.PublicOnly || !plan.Internal):
@@ -126,7 +126,7 @@ func pieceOf(listener ports.Listener, span ports.Span) ports.Listener {
 	return listener
 }
 
-// closedCheck words the Programmed condition of a plan that lets nobody in, or is about to.
+// closedCheck describes the Programmed condition of a plan that lets nobody in, or is about to.
 func (e *exposure) closedCheck() service.Check {
 	switch {
 	case e.next != nil || !e.narrowed && e.closedBy == "":

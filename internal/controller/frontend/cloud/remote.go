@@ -227,7 +227,7 @@ func (r *remote) check() service.Check {
 	return service.Fail(service.ReasonPending, "Waiting for the cloud.")
 }
 
-// unhealthyTargets words the nodes that the cloud has taken out, while others serve.
+// unhealthyTargets describes the nodes that the cloud has taken out, while others serve.
 func (r *remote) unhealthyTargets() service.Problem {
 	// With Local, a node without a pod is meant to fail.
 	down := slices.DeleteFunc(slices.Clone(r.targets), func(t providers.Target) bool { return t.Healthy || r.plan.ExternalLocal && !r.expects(t.Node) })

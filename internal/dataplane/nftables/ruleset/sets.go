@@ -21,7 +21,7 @@ const (
 )
 
 // layout describes a set. Whoever changes one must rename it, so that an upgrade fills the new
-// set while the old one serves.
+// set while the old one serves. In these names a "group" is a pod set.
 type layout struct {
 	name     string
 	key      key

@@ -71,7 +71,7 @@ func (e *Error) Error() string {
 
 func (e *Error) Unwrap() error { return e.Err }
 
-// Unanswered words the failure of a call that the API did not answer: the network
+// Unanswered describes the failure of a call that the API did not answer: the network
 // failed, or the SDK found no credentials.
 func Unanswered(action string, err error) *Error {
 	if network := net.Error(nil); errors.As(err, &network) {

@@ -187,7 +187,7 @@ func notification(fields gobgplog.Fields) string {
 	return text
 }
 
-// unexplainedEnd words an end for which GoBGP logged no cause. Before a session is established, it
+// unexplainedEnd describes an end for which GoBGP logged no cause. Before a session is established, it
 // keeps the router's notification to itself.
 func unexplainedEnd(fields gobgplog.Fields) string {
 	if fields["old"] != wire.BGP_FSM_ESTABLISHED.String() {

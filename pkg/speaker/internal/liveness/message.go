@@ -14,7 +14,7 @@ const (
 	ack
 	// alert asks the receiver to look at a node. It is never believed.
 	alert
-	// warning is an alert at the first doubt.
+	// warning is an alert at the first suspicion.
 	warning
 )
 
