@@ -194,6 +194,9 @@ type LoadBalancerSpec struct {
 	// when it was adopted, by annotation. Each is ignored until its value changes.
 	// +optional
 	StaleRequests map[string]string `json:"staleRequests,omitempty"`
+	// CloudAnnotationsRead is false in a cloud's plan from a release that ignored the cloud's own annotations.
+	// +optional
+	CloudAnnotationsRead bool `json:"cloudAnnotationsRead,omitempty"`
 	// Installation is the UID of the controller's namespace. Another value marks a
 	// restored object, which waits a while for its Service.
 	// +optional

@@ -54,6 +54,7 @@ type Plan struct {
 	RequestedForwarding       v1beta1.Forwarding
 	RequestedAddresses        []netip.Addr
 	StaleRequests             map[string]string
+	CloudAnnotationsRead      bool
 	Installation              types.UID
 }
 

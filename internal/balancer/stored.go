@@ -66,6 +66,7 @@ func FromSpec(s *v1beta1.LoadBalancerSpec) *Plan {
 
 		Provider: intern(s.Provider), Verdict: intern(capabilities.Verdict(s.Verdict)), SharingKey: s.SharingKey, RequestedPool: s.RequestedPool,
 		RequestedAddresses: ParseAddrs(s.RequestedAddresses), StaleRequests: s.StaleRequests, Installation: intern(s.Installation),
+		CloudAnnotationsRead: s.CloudAnnotationsRead,
 	}
 	p.Listeners = each(s.Listeners, func(stored v1beta1.Listener) ports.Listener {
 		l := ports.Listener{Span: readSpan(stored.PortRange), Target: stored.TargetPort, NodePort: stored.NodePort}
@@ -124,6 +125,7 @@ func (p *Plan) Spec() v1beta1.LoadBalancerSpec {
 
 		Provider: p.Provider, Verdict: string(p.Verdict), SharingKey: p.SharingKey, RequestedPool: p.RequestedPool,
 		RequestedAddresses: printable.Strings(p.RequestedAddresses), StaleRequests: p.StaleRequests, Installation: p.Installation,
+		CloudAnnotationsRead: p.CloudAnnotationsRead,
 	}
 }
 

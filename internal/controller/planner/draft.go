@@ -72,8 +72,7 @@ func (d drafter) ordinalsSeen(s *source.Service, last *balancer.Plan) int {
 // staleRequests are the requests for an address that must not move the Service.
 func (d drafter) staleRequests(s *source.Service, last *balancer.Plan, holds bool) map[string]string {
 	switch {
-	case last.OnCloud() && last.HealthCheckPort == 0 && len(last.Addresses) > 0:
-		// Only a release that did not read the cloud's annotations stored no such port.
+	case last.OnCloud() && !last.CloudAnnotationsRead && len(last.Addresses) > 0:
 		return service.UnfollowedRequests(s.Object, d.profiles[false])
 	case last != nil:
 		return last.StaleRequests

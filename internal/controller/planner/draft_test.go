@@ -32,7 +32,8 @@ func TestAnUpgradeMovesNoCloudService(t *testing.T) {
 			t.Fatal(err)
 		}
 		d := drafter{profiles: map[bool]capabilities.Profile{false: profile}}
-		plan := balancer.FromSpec(&v1beta1.LoadBalancerSpec{Delivery: v1beta1.DeliveryPassthrough, Addresses: []v1beta1.Address{{IP: "192.0.2.1"}}})
+		// As 0.1.0 stored it.
+		plan := balancer.FromSpec(&v1beta1.LoadBalancerSpec{Delivery: v1beta1.DeliveryPassthrough, Addresses: []v1beta1.Address{{IP: "192.0.2.1"}}, HealthCheckPort: 10256})
 		s := &source.Service{Object: &corev1.Service{Spec: corev1.ServiceSpec{Type: corev1.ServiceTypeLoadBalancer, Ports: []corev1.ServicePort{{Port: 80}}}}}
 		s.Object.Status.LoadBalancer.Ingress = []corev1.LoadBalancerIngress{{IP: "192.0.2.1"}}
 		replan := func(step, value string, ignored bool) {
@@ -42,7 +43,7 @@ func TestAnUpgradeMovesNoCloudService(t *testing.T) {
 			if asks != (value != "" && !ignored) || (len(spec.Warnings) > 0) != ignored {
 				t.Errorf("%s: %s, %s: it asks for %v and %+v, with the warnings %v", test.key, test.value, step, spec.Request.Addresses, spec.Request.Options, spec.Warnings)
 			}
-			plan.StaleRequests, plan.HealthCheckPort = spec.Stale, v1beta1.HealthPort
+			plan.StaleRequests, plan.CloudAnnotationsRead = spec.Stale, true
 		}
 		replan("on the upgrade", test.value, test.moves)
 		replan("later", test.value, test.moves)

@@ -186,6 +186,7 @@ func (p *Planner) plan(e *Entry) {
 func (p *Planner) follow(e *Entry, plan *balancer.Plan, asked service.Spec) {
 	s, last := e.Object, e.Plan
 	plan.Installation, plan.ClusterIPs, plan.StaleRequests = p.installation(), balancer.ParseAddrs(s.Spec.ClusterIPs), asked.Stale
+	plan.CloudAnnotationsRead = plan.OnCloud()
 	plan.Service.UID, plan.Service.Created, plan.Service.Labels = s.UID, s.CreationTimestamp.Time, s.Labels
 	if last != nil && last.Service.Created.Before(plan.Service.Created) {
 		plan.Service.Created = last.Service.Created // A restored Service keeps its seniority.
