@@ -155,7 +155,7 @@ func (d *detector) unanswered(p *peer) {
 		return
 	}
 	p.clearSuspicion(now)
-	switch p.knocked, p.Gone = now, false; {
+	switch p.knocked, p.Gone = now, p.Gone && !p.Renewing; {
 	case p.Renewing:
 		d.declare(p, gossip.Blocked)
 	case p.State == gossip.Blocked:

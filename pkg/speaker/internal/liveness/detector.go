@@ -45,7 +45,7 @@ type peer struct {
 	// restarting is set when it said so itself, and vouched when its Lease says that it runs.
 	restarting, vouched bool
 	disownsUs, failed   bool
-	// gone is set from when it was found Down by its kernel's silence, until anything of it answers.
+	// gone is set from when its kernel fell silent, until its speaker shows life. A kernel alone may have just booted, with no pods.
 	gone bool
 	// suspect is set while it is Up, and has been silent for too short a time to be Down.
 	suspect bool
@@ -188,9 +188,14 @@ func (d *detector) review(p *peer) {
 	case d.net.answered(p.address):
 		d.net.forget(p.address)
 		p.misses, p.knocks, d.lastContact = 0, 0, d.now
-		d.setGone(p, false)
+		d.setGone(p, p.gone && !p.vouched)
 		d.clearSuspicion(p)
 		d.reviewSilent(p)
+	case p.state == gossip.Down && !p.gone:
+		if p.misses++; p.misses >= deadMisses {
+			p.misses = 0
+			d.setGone(p, true)
+		}
 	case p.state != gossip.Down:
 		if p.misses == 0 && !p.isPrompt() {
 			p.misses = quickPerBeat - 1 // It has had a whole beat.
@@ -254,10 +259,8 @@ func (d *detector) probe(i int) {
 		if relay := d.relayFor(i); relay != nil {
 			d.net.send(relay.address, m)
 		}
-		if p.state != gossip.Down || p.vouched || p.gone {
-			d.net.knock(p.address)
-			p.knocks++
-		}
+		d.net.knock(p.address)
+		p.knocks++
 	}
 	p.unacked++
 	switch {

@@ -259,7 +259,7 @@ func TestCost(t *testing.T) {
 	}
 }
 
-func TestANodeIsGoneOnlyWhileItsKernelIsSilent(t *testing.T) {
+func TestANodeIsGoneFromItsKernelsSilenceUntilItsSpeakerIsBack(t *testing.T) {
 	s := simulate(t, 6, 1)
 	victim, others := s.nodes[0], s.nodes[1:]
 	allFind := func(gone bool, when string) {
@@ -280,5 +280,13 @@ func TestANodeIsGoneOnlyWhileItsKernelIsSilent(t *testing.T) {
 	allFind(true, "when dead")
 	victim.dead = false
 	s.run(2 * time.Second)
-	allFind(false, "after booting with no speaker")
+	allFind(true, "after booting with no speaker")
+	victim.start()
+	s.until(victim, gossip.Up, 2*time.Second)
+	victim.crash()
+	s.run(2 * silenceHold)
+	allFind(false, "with no speaker again")
+	victim.die()
+	s.run(10 * time.Second)
+	allFind(true, "when it has died with no speaker")
 }
