@@ -73,7 +73,7 @@ func (a *announcer) route(p *poll, address balancer.Address) {
 		a.dropRoute(address.IP)
 		return
 	}
-	claim := routes.Claim{Pool: address.Pool, PoolLabels: address.PoolLabels, Single: p.oneEntry, Rank: p.bgpRank, Stateless: true}
+	claim := routes.Claim{Pool: address.Pool, PoolLabels: address.PoolLabels, Single: p.oneEntry, Rank: p.bgpRank, Stateless: len(a.members.noPrograms) == 0}
 	for _, s := range a.services.on[address.IP] {
 		claim.Services, claim.Stateless = append(claim.Services, s.Service.Labels), claim.Stateless && s.Direct()
 	}

@@ -19,32 +19,43 @@ const (
 
 // deaths keeps traffic away from dead nodes before Kubernetes and the routers know of them.
 type deaths struct {
-	// count is of the events since routers last had no dead node's routes. nodes died in them, the latest at last.
-	count int
-	nodes []string
-	last  time.Time
-	// cleared is the count that fell to zero at clearedAt.
+	// step is by how much this node betters its equal paths, and last of the steps that the latest event has.
+	// nodes died in the events since routers last had no dead node's routes, the latest at diedAt.
+	step, last int
+	nodes      []string
+	diedAt     time.Time
+	// unsettled is true until sameEvent after that. outbid is then set on the larger side, until it is taken.
+	unsettled, outbid bool
+	// cleared is what last was when it fell to zero, at clearedAt.
 	cleared   int
 	clearedAt time.Time
 	// gone are the nodes whose pods get no new clients.
 	gone map[string]bool
 }
 
-// recent counts the deaths whose routes a router without BFD may still have. It falls only to zero, when all
-// those nodes are back or their sessions have timed out, so that a living node never sends worse than a dead one did.
+// recent gives the step that leaves behind the dead nodes' routes, which a router without BFD may still have. It falls only to zero, when
+// all those nodes are back or their sessions have timed out, so that a living node never sends worse than a dead one did.
+//
+// An event has three steps. The first is taken at once, and the second leaves behind a node that died just after taking the first.
+// Only the larger side takes the third, since a node that hears nobody may still be heard by the router.
 func (d *deaths) recent(t *turn, m *membership, lost []string) int {
 	for _, name := range lost {
 		if m.peers[name].State != gossip.Down {
 			continue
 		}
-		if d.count == 0 && t.now.Sub(d.clearedAt) < t.RestartHold+slowestVerdict {
-			// The node may have stopped before its own count fell.
-			d.count = d.cleared + 1
-		} else if t.now.Sub(d.last) >= sameEvent || d.count == 0 {
-			d.count++
+		if d.step == 0 && t.now.Sub(d.clearedAt) < t.RestartHold+slowestVerdict {
+			d.last = d.cleared // The node may have stopped before its own step fell.
 		}
-		if d.last = t.now; !slices.Contains(d.nodes, name) {
+		if t.now.Sub(d.diedAt) >= sameEvent || d.step == 0 {
+			d.step, d.last = d.last+1, d.last+3
+		}
+		if d.diedAt, d.unsettled = t.now, true; !slices.Contains(d.nodes, name) {
 			d.nodes = append(d.nodes, name)
+		}
+	}
+	if d.unsettled && t.reached(d.diedAt.Add(sameEvent)) {
+		if d.step, d.unsettled, d.outbid = d.last, false, !m.view.Apart; m.view.Apart {
+			d.step--
 		}
 	}
 	var hold time.Duration
@@ -54,13 +65,13 @@ func (d *deaths) recent(t *turn, m *membership, lost []string) int {
 		}
 	}
 	// Graceful restart has a router keep the routes for the restart hold after that.
-	if hold == 0 || !slices.ContainsFunc(d.nodes, func(name string) bool { return !m.live(name) }) || t.reached(d.last.Add(hold+t.RestartHold+5*time.Second)) {
-		if d.count > 0 {
-			d.cleared, d.clearedAt = d.count, t.now
+	if hold == 0 || !slices.ContainsFunc(d.nodes, func(name string) bool { return !m.live(name) }) || t.reached(d.diedAt.Add(hold+t.RestartHold+5*time.Second)) {
+		if d.step > 0 {
+			d.cleared, d.clearedAt = d.last, t.now
 		}
-		d.count, d.nodes = 0, nil
+		d.step, d.last, d.nodes, d.unsettled = 0, 0, nil, false
 	}
-	return d.count
+	return d.step
 }
 
 // findGone notes the nodes from which nothing answers. Where nothing is announced gossip decides nothing, and its port may be closed.

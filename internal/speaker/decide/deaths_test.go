@@ -23,14 +23,15 @@ func TestDeathsCountWhileRoutersMayHaveTheirRoutes(t *testing.T) {
 	}{
 		{"a node that is only excluded withdraws its routes", 0, "a", "", 0},
 		{"one dies", time.Second, "a", "a", 1},
-		{"another, in the same event", 1100 * time.Millisecond, "b", "a b", 1},
-		{"a third, later", 10 * time.Second, "c", "a b c", 2},
-		{"two are back, and the third's routes are as they were", 20 * time.Second, "", "c", 2},
-		{"graceful restart keeps them after the hold time", 125 * time.Second, "", "c", 2},
+		{"another, in the same event", 1600 * time.Millisecond, "b", "a b", 1},
+		{"that one had taken the first step", 2600 * time.Millisecond, "", "a b", 3},
+		{"a third, later", 10 * time.Second, "c", "a b c", 4},
+		{"two are back, and the third's routes are as they were", 20 * time.Second, "", "c", 6},
+		{"graceful restart keeps them after the hold time", 125 * time.Second, "", "c", 6},
 		{"they have timed out", 140 * time.Second, "", "c", 0},
 		{"one dies again", 200 * time.Second, "a", "a c", 1},
-		{"and is back", 201 * time.Second, "", "c", 0},
-		{"another froze before it heard that, so its routes are those of one death", 211 * time.Second, "b", "b c", 2},
+		{"and is back", 200500 * time.Millisecond, "", "c", 0},
+		{"another froze before it heard that, so its routes are those of one death", 211 * time.Second, "b", "b c", 4},
 	} {
 		m.now, m.peers = start.Add(step.at), map[string]gossip.Peer{"a": {State: gossip.Up}, "b": {State: gossip.Up}, "c": {State: gossip.Up}}
 		for name := range strings.FieldsSeq(step.down) {

@@ -1,6 +1,7 @@
 package decide
 
 import (
+	"maps"
 	"net/netip"
 	"slices"
 	"time"
@@ -20,7 +21,14 @@ func (c *Core) followMembers() {
 	if !slices.Equal(suspects, m.suspects) {
 		c.queue.suspect(c.services, m.suspects)
 	}
-	c.announcer.routes.SetDeaths(c.deaths.recent(c.turn, m, lost))
+	dead := lost
+	if !c.join.started && len(m.Nodes) == 1 {
+		// No other node can have left behind the routes of one that died while this speaker was away.
+		dead = slices.DeleteFunc(slices.Sorted(maps.Keys(m.peers)), func(name string) bool { return !m.peers[name].Gone || slices.Contains(c.deaths.nodes, name) })
+	}
+	if c.announcer.routes.SetDeaths(c.deaths.recent(c.turn, m, dead)); take(&c.deaths.outbid) {
+		c.announcer.routes.Outbid()
+	}
 	c.avoidGone(stale, len(lost) > 0)
 	if len(lost) == 0 && !changed {
 		return

@@ -112,8 +112,12 @@ func (m *membership) read(events Events) *Setup {
 		}
 	}
 	for key, speaker := range events.Speakers {
+		allHadPrograms := len(m.noPrograms) == 0
 		if delete(m.noPrograms, key.Name); speaker != nil && speaker.NoPrograms {
 			m.noPrograms[key.Name] = true
+		}
+		if allHadPrograms != (len(m.noPrograms) == 0) {
+			m.stale, m.reelect = true, true
 		}
 		if speaker == nil {
 			m.unlisted[key.Name] = true

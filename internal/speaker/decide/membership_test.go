@@ -7,12 +7,26 @@ import (
 	"testing"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"github.com/lb-controller/lb-controller/api/v1beta1"
 	"github.com/lb-controller/lb-controller/internal/balancer"
 	"github.com/lb-controller/lb-controller/internal/cluster"
 	"github.com/lb-controller/lb-controller/internal/config"
+	"github.com/lb-controller/lb-controller/internal/election"
 	"github.com/lb-controller/lb-controller/internal/speaker/gossip"
 )
+
+func TestNoRouteIsStatelessWhileANodeLacksThePrograms(t *testing.T) {
+	ip, m := netip.MustParseAddr("203.0.113.10"), newMembership(&turn{})
+	a := newAnnouncer(m.turn, newServices(), m)
+	for _, lacks := range []bool{true, false} {
+		m.read(Events{Config: &config.Config{}, Speakers: map[types.NamespacedName]*cluster.Speaker{{Name: "other"}: {NoPrograms: lacks}}})
+		if a.route(&poll{bgp: election.Result{Addresses: []netip.Addr{ip}}}, balancer.Address{IP: ip}); a.waitingRoutes[ip].Stateless == lacks {
+			t.Errorf("a node lacks them: %t, and the claim is %+v", lacks, a.waitingRoutes[ip])
+		}
+	}
+}
 
 func TestOneRunningNeighbourStandsIn(t *testing.T) {
 	peers := map[string]gossip.Peer{

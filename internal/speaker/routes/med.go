@@ -56,12 +56,21 @@ func (t *Table) renewActive() {
 	}
 }
 
+// Outbid makes the active claims as new as can be, so that they beat those of a node that has been cut off.
+func (t *Table) Outbid() {
+	for address, c := range t.claims {
+		if c.Single && c.Rank == 0 {
+			c.rankTaken, t.dirty[hostPrefix(address)] = rankTaken{t.now(), t.NodeIndex}, struct{}{}
+		}
+	}
+}
+
 // NextFlush is when Flush must be called, even if nothing else has happened.
 func (t *Table) NextFlush() time.Time { return t.cycle.Add(medCycle) }
 
 func equalPathMED(deaths int) uint32 { return uint32(max(1, medEqualPaths-deaths)) }
 
-// SetDeaths says how often nodes have died whose routes a router may still have. Stateless equal paths improve
+// SetDeaths grows as nodes die whose routes a router may still have. Stateless equal paths improve
 // by that much, on all living nodes alike, and so leave those routes behind.
 func (t *Table) SetDeaths(deaths int) {
 	if deaths == t.deaths {
