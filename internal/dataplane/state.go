@@ -121,6 +121,8 @@ type Endpoint struct {
 	Serving, Chosen bool
 	// Lost is true for one whose node seems dead, while others serve. It is neither, but keeps its connections.
 	Lost bool
+	// Displaced is true for a Lost one that is ready, and so had a share of the clients.
+	Displaced bool
 }
 
 // Endpoint finds the endpoint with an address.

@@ -3,6 +3,7 @@ package ebpf
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"net"
 	"syscall"
 	"testing"
@@ -131,6 +132,35 @@ func (r rig) dropped(i int, reason string) (err error) {
 		return fmt.Errorf("node%d has dropped nothing for the reason %s", i+1, reason)
 	}
 	return nil
+}
+
+func TestAnEntryNodeThatIsWronglyTakenForDeadKeepsItsConnections(t *testing.T) {
+	r := newRig(t)
+	r.Serve("a1 a2 a3", 80)
+	r.Apply(direct("spec:80/tcp+udp", "a1 a2 a3"))
+	connections := func(first, last int) calls {
+		c := r.call(calls{}, first, last, 80)
+		maps.DeleteFunc(c, func(conn net.Conn, _ dataplanetest.Answer) bool { return conn.LocalAddr().Network() != "tcp" })
+		return c
+	}
+	setLost := func(lost map[string]bool) {
+		for _, a := range r.Agents[1:] {
+			a.SetLostNodes(lost)
+		}
+		r.Apply()
+	}
+	before := connections(1, 12)
+	setLost(map[string]bool{"node1": true})
+	r.EnterAt(1)
+	before.last(t, "a wrong verdict")
+	during := connections(13, 24)
+	r.awaitNotices()
+	r.EnterAt(2)
+	during.last(t, "another move")
+	setLost(nil)
+	r.awaitNotices()
+	maps.Copy(before, during)
+	before.last(t, "the node's return")
 }
 
 func TestAConnectionWhosePodIsGoneIsReset(t *testing.T) {

@@ -20,7 +20,7 @@ type service struct {
 // podSet is one entry of the map pod_sets.
 type podSet struct {
 	setPlan
-	outside, inside, local *table
+	outside, inside, local, beforeLoss *table
 }
 
 // setPlan is what a podSet is made from.
@@ -121,7 +121,7 @@ func (c *config) setService(name string, state *dataplane.State, index routesByS
 	if old != nil {
 		for _, set := range old.sets {
 			affectsLocalPods = c.countLocalEndpoints(set, state, -1) || affectsLocalPods
-			for _, t := range []*table{set.outside, set.inside, set.local} {
+			for _, t := range []*table{set.outside, set.inside, set.local, set.beforeLoss} {
 				c.releaseTable(t)
 			}
 		}
@@ -170,11 +170,17 @@ func (c *config) newPodSet(plan setPlan, node string) *podSet {
 			local = addressesOf(plan.all, func(e dataplane.Endpoint) bool { return e.Node == node && (fit == nil || fit(e)) })
 		}
 	}
-	return &podSet{plan, c.useTable(addressesOf(plan.here, chosen)), c.useTable(addressesOf(plan.all, chosen)), c.useTable(local)}
+	set := &podSet{plan, c.useTable(addressesOf(plan.here, chosen)), c.useTable(addressesOf(plan.all, chosen)), c.useTable(local), nil}
+	if set.sameEverywhere() && slices.ContainsFunc(plan.all.Endpoints, func(e dataplane.Endpoint) bool { return e.Displaced }) {
+		set.beforeLoss = c.useTable(addressesOf(plan.all, func(e dataplane.Endpoint) bool { return e.Chosen || e.Displaced }))
+	}
+	return set
 }
 
 func (s *podSet) entry(egress bool) programs.PodSet {
-	entry := programs.PodSet{Outside: s.outside.reference(), Inside: s.inside.reference(), Local: s.local.reference(), Affinity: uint64(s.all.Affinity)}
+	entry := programs.PodSet{
+		Outside: s.outside.reference(), Inside: s.inside.reference(), Local: s.local.reference(), BeforeLoss: s.beforeLoss.reference(), Affinity: uint64(s.all.Affinity),
+	}
 	if len(s.all.Endpoints) == 1 {
 		entry.Flags |= programs.PodSetSole
 	}

@@ -74,7 +74,7 @@ func (s *sweep) run() error {
 		}
 		for _, service := range s.k.services {
 			for _, set := range service.sets {
-				s.unsettled = s.unsettled || set.local != nil && !set.sameEverywhere()
+				s.unsettled = s.unsettled || set.local != nil && (!set.sameEverywhere() || set.beforeLoss != nil)
 			}
 		}
 		return nil
@@ -200,7 +200,7 @@ func isProbe(outer *programs.FlowKey) bool { return dataplane.ProbePorts.Contain
 
 // hashLeadsHere asks only for the node, which knows the pod itself.
 func (s *sweep) hashLeadsHere(set *podSet, hash uint32) bool {
-	return set.sameEverywhere() && s.isLocal(set.outside.pick(hash))
+	return set.sameEverywhere() && s.isLocal(set.outside.pick(hash)) && (set.beforeLoss == nil || s.isLocal(set.beforeLoss.pick(hash)))
 }
 
 func (s *sweep) isLocal(pod netip.Addr) bool { return s.k.localEndpoints[pod] > 0 }

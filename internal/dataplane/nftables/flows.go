@@ -86,6 +86,9 @@ func wrongInbound(flow conntrack.Flow, state *dataplane.State, gone removal) boo
 		return exclusive
 	}
 	pod, _ := pods.Endpoint(flow.NewDestination.Addr())
+	if pod.Lost && flow.Protocol == unix.IPPROTO_SCTP && flow.Answered {
+		return false // Its node may live after all.
+	}
 	return !pod.Serving || port != 0 && pods.Port(route.Listener, pod.IP, port) != flow.NewDestination.Port()
 }
 

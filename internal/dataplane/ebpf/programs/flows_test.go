@@ -123,6 +123,12 @@ func TestALostNodeKeepsOnlyItsConnections(t *testing.T) {
 		n.choose(n.pod)
 		n.steers(n.request(tcp, 1000).flagged(ack))
 		n.reaches(n.request(udp, 1000), n.pod)
+
+		// This one entered at that node, so nobody has told of it.
+		n.set.BeforeLoss = n.table([]netip.Addr{n.neighbourPod})
+		n.choose(n.pod)
+		n.steers(n.request(tcp, 1001).flagged(ack))
+		n.reaches(n.request(tcp, 1002), n.pod)
 	})
 }
 
@@ -270,6 +276,12 @@ func TestASilentNodeKeepsItsFlowsAndGetsNoNewOnes(t *testing.T) {
 			n.in(during.flagged(ack), during.flagged(ack))
 			n.steers(n.request(protocol, 1002))
 		}
+
+		n.set.Affinity = uint64(time.Hour)
+		n.choose(n.neighbourPod)
+		n.steers(n.request(udp, 1003))
+		setSilent(1)
+		n.steers(n.request(udp, 1004))
 	})
 }
 

@@ -355,13 +355,14 @@ type bpfPodKey struct {
 }
 
 type bpfPodSet struct {
-	_        structs.HostLayout
-	Outside  bpfTable
-	Inside   bpfTable
-	Local    bpfTable
-	Affinity uint64
-	Flags    bpfPodSetFlags
-	_        [7]byte
+	_          structs.HostLayout
+	Outside    bpfTable
+	Inside     bpfTable
+	Local      bpfTable
+	BeforeLoss bpfTable
+	Affinity   uint64
+	Flags      bpfPodSetFlags
+	_          [7]byte
 }
 
 type bpfPodSetFlags uint8

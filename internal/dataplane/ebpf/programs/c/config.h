@@ -111,6 +111,7 @@ struct pod_set {
 	// For a packet that another node has steered here, if the first table has a pod elsewhere for it.
 	// That node saw a pod here as ready: so if none is, list those that serve, or else all.
 	struct table local;
+	struct table before_loss; // what outside would be if no pod were POD_LOST. It is empty while none is.
 	__u64 affinity; // how long a silent client keeps its pod; with 0 each flow is hashed by itself
 	enum pod_set_flags flags;
 };
@@ -165,7 +166,7 @@ struct node {
 	ip_address source; // this node's address, for packets that are wrapped for that one
 	__u32 link;        // the link on which it is a neighbour, or 0 if a router lies between
 	__u8 self;
-	__u8 silent; // it may have lost its programs, so it keeps its flows and gets no new ones
+	__u8 silent; // it may have lost its programs, so it keeps its flows and clients, and gets no new ones
 };
 SPARSE_MAP(nodes, HASH, ip_address, struct node, 16384);
 

@@ -52,6 +52,9 @@ INLINE enum choice choose_pod(struct packet *p)
 	}
 	if (p->set.affinity && recall_client(p))
 		return BY_CLIENT;
+	// It began while a node that now seems dead had its share, and must not be reset if that node lives.
+	if (p->is.connection && !p->is.begins && take_from_table(p, &p->set.before_loss))
+		return BY_HASH;
 	if (take_from_table(p, table))
 		return BY_HASH;
 	return is_steered(p) && take_from_table(p, &p->set.local) ? BY_LOCAL_HASH : NO_POD;
@@ -186,10 +189,8 @@ INLINE bool is_for_stack(struct packet *p, enum choice choice)
 {
 	if (p->is.denied || p->is.error || is_steered(p) || (p->is.connection ? !p->is.begins : choice == BY_FLOW))
 		return false;
-	if (choice == NO_POD)
-		return p->is.begins;
 	struct node *node = bpf_map_lookup_elem(&nodes, p->pod.node);
-	return !node || node->silent;
+	return !node || (node->silent && choice != BY_CLIENT);
 }
 
 // decide makes p->flow right for a packet whose entry is missing or from an earlier generation.
@@ -212,7 +213,8 @@ OUTLINE int decide(struct __sk_buff *skb, struct packet *p)
 	if (p->is.denied && !(p->set.flags & POD_SET_EGRESS))
 		return drop(p, DROP_SOURCE_RANGE);
 	// nftables has picked a pod of its own, so taking the flow over would break it.
-	if (p->is.found && p->flow.kind == FLOW_FOREIGN && !p->is.begins && !p->is.denied && !is_steered(p))
+	if (p->is.found && p->flow.kind == FLOW_FOREIGN && !p->is.begins && !p->is.denied && !is_steered(p) &&
+	    !bpf_map_lookup_elem(&flow_notices, &p->key))
 		return PASS;
 
 	enum choice choice = choose_pod(p);
@@ -230,7 +232,7 @@ OUTLINE int decide(struct __sk_buff *skb, struct packet *p)
 	bool over = is_local(p);
 	if (over && !p->is.denied && !p->is.error)
 		forget(p);
-	if ((elsewhere || choice == NO_POD) && is_for_stack(p, choice)) {
+	if (elsewhere && is_for_stack(p, choice)) {
 		begin_flow(p, FLOW_FOREIGN, 0);
 		store_recent(p);
 		return PASS;
