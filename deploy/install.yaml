@@ -2014,6 +2014,10 @@ spec:
                 description: Closed is true while the cloud's balancer keeps its addresses
                   and lets no client in.
                 type: boolean
+              cloudAnnotationsRead:
+                description: CloudAnnotationsRead is false in a cloud's plan from
+                  a release that ignored the cloud's own annotations.
+                type: boolean
               cloudOptions:
                 description: CloudOptions are what the Service asks under the cloud's
                   own annotation keys.

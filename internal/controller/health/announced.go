@@ -55,7 +55,8 @@ func (s subject) checkAnnounced(a *agenda.Agenda, holders func(netip.Addr) []age
 			return service.Fail(service.ReasonPending, "Waiting for the pods' nodes to apply the plan.")
 		}
 		idle := nodesWith(s.Status.Nodes, func(role v1beta1.Role) bool { return len(role.Idle) > 0 })
-		if s.NodePool != nil && s.slices.Serving(nil) && slices.ContainsFunc(idle, func(node string) bool { return slices.Contains(needed, node) }) {
+		awaited := func(node string) bool { return slices.Contains(needed, node) && !s.lostToAny(needed, node) }
+		if s.NodePool != nil && s.slices.Serving(nil) && slices.ContainsFunc(idle, awaited) {
 			return service.Fail(service.ReasonPending, "Waiting for the pool's nodes to learn of its pods.")
 		}
 	}

@@ -134,13 +134,14 @@ func aim(spec v1beta1.TraceSpec, s *trace.Subject, self *cluster.Node, watching 
 	route = probe.Route{PodPorts: s.PodPorts(listener, asked.Port), Direct: s.Direct(), Proxied: s.Proxied()}
 	for _, e := range s.Endpoints(client) {
 		switch {
-		case e.Pod == "" || e.Node == "": // It may be outside the cluster.
+		case e.Node == "":
+		case spec.Send && s.Direct() && e.Usable() && !slices.Contains(watching, e.Node):
+			return p, route, fmt.Errorf("%s has a pod of the Service, but no speaker there answers, so the pod's answer could leave the cluster; check that node and its speaker", e.Node)
+		case e.Pod == "": // It may be outside the cluster.
 		case e.Node == spec.Node:
 			route.Local, route.Watched = append(route.Local, e.IP), append(route.Watched, e.IP)
 		case slices.Contains(watching, e.Node):
 			route.Watched = append(route.Watched, e.IP)
-		case spec.Send && s.Direct() && e.Usable():
-			return p, route, fmt.Errorf("%s has a pod of the Service, but no speaker there answers, so the pod's answer could leave the cluster; check that node and its speaker", e.Node)
 		default:
 			route.Unwatched = append(route.Unwatched, e.IP)
 		}
