@@ -25,6 +25,8 @@ GO_TEST = go test -vet=off -count=1 -timeout=20m -exec "$(AS_ROOT)" $(TESTFLAGS)
 
 # `make quick` has run the others in full. These need root or a program, or try fewer cases there.
 UNIT_PACKAGES ?= $(shell go list -f '{{.ImportPath}} {{.TestImports}} {{.XTestImports}}' ./... | awk '/testenv|rapid/ && !/^[^ ]*\/e2e\// { print $$1 }')
+# `make quick` has run these too. They repeat, one at a time, driver calls that the race detector sees in other tests.
+SWEEPS := TestEveryCallMayFail|TestNeverMoreOpenThanAsked
 LAB_PACKAGES ?= $(shell go list ./e2e/... | grep -v /e2e/kind)
 
 .PHONY: build test demo setup generate generate-api check-generated lint vet unit lab lab-commands clean help
@@ -62,7 +64,7 @@ vet: ## Run go vet alone
 	go vet ./...
 
 unit: setup ## Run in full, with the race detector, the packages of which `make quick` runs only a part
-	CGO_ENABLED=1 $(GO_TEST) -race $(UNIT_PACKAGES)
+	CGO_ENABLED=1 $(GO_TEST) -race -skip '$(SWEEPS)' $(UNIT_PACKAGES)
 
 lab: setup lab-commands ## Run the lab scenarios; narrow with LAB_PACKAGES=./e2e/basics TESTFLAGS='-v -run Range'
 	$(GO_TEST) -p 1 $(LAB_PACKAGES)

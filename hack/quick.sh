@@ -7,7 +7,7 @@ cd "$(dirname "$0")/.."
 least=85
 cores=(./internal/controller/... ./internal/speaker/{decide,forwarding,routes} ./internal/election ./internal/traffic)
 # The cloud drivers start no goroutines, and their suite would take minutes under the race detector. Only its
-# tests that call a driver from several goroutines get that here. `make unit` gives it to all.
+# tests that call a driver from several goroutines get that here. `make unit` gives it to the others, but for two sweeps.
 clouds=./pkg/providers/internal/conformance
 concurrent='AtOnce|Stuck'
 out=bin/quick
