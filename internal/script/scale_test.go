@@ -6,13 +6,11 @@ import (
 	"hash/crc32"
 	"maps"
 	"net/netip"
-	"os"
 	"runtime"
 	"runtime/debug"
 	"slices"
 	"strings"
 	"testing"
-	"text/tabwriter"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -76,9 +74,9 @@ func BenchmarkLargeCluster(b *testing.B) {
 	runtime.LockOSThread()
 	defer debug.SetGCPercent(debug.SetGCPercent(100))
 	l := newLargeCluster()
-	table := tabwriter.NewWriter(os.Stdout, 12, 0, 2, ' ', 0)
-	defer table.Flush()
-	fmt.Fprintf(table, "%d nodes, %d Services\tcontroller\tlongest step\tspeaker\tlongest turn\twrites\n", *scaleNodes, *scaleServices)
+	// A row can take minutes, so each is printed as it comes.
+	const row = "%-28s %12v %12v %12v %12v %8v\n"
+	fmt.Printf(row, fmt.Sprintf("%d nodes, %d Services", *scaleNodes, *scaleServices), "controller", "longest step", "speaker", "longest turn", "writes")
 	measure := func(what string, do func()) {
 		l.costs, l.written, l.writes, l.events = [2]cost{}, 0, nil, nil
 		if do(); l.settle() != nil {
@@ -89,11 +87,8 @@ func BenchmarkLargeCluster(b *testing.B) {
 				b.Fatalf("after %q %s has:%s", what, service.GetName(), formatConditions(conditions))
 			}
 		}
-		fmt.Fprint(table, what)
-		for _, c := range l.costs {
-			fmt.Fprintf(table, "\t%v\t%v", c.total.Round(10*time.Microsecond), c.longest.Round(10*time.Microsecond))
-		}
-		fmt.Fprintf(table, "\t%d\n", l.written)
+		round := func(d time.Duration) time.Duration { return d.Round(10 * time.Microsecond) }
+		fmt.Printf(row, what, round(l.costs[0].total), round(l.costs[0].longest), round(l.costs[1].total), round(l.costs[1].longest), l.written)
 	}
 
 	measure("the first controller starts", l.replicas[0].start)
