@@ -156,6 +156,9 @@ type Peer struct {
 	BFD BFD
 }
 
+// KeepsDeadRoutes is false if BFD has the router drop a dead node's routes at once. Graceful restart can outlast BFD.
+func (p *Peer) KeepsDeadRoutes() bool { return p.BFD == (BFD{}) || p.GracefulRestart }
+
 // BFD holds a BFD session's settings.
 type BFD struct {
 	Receive, Transmit time.Duration

@@ -1,10 +1,10 @@
 package decide
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
-	"github.com/lb-controller/lb-controller/internal/config"
 	"github.com/lb-controller/lb-controller/internal/speaker/gossip"
 )
 
@@ -13,6 +13,8 @@ const (
 	sameEvent = time.Second
 	// slowestVerdict is how long, beyond the restart hold, a frozen speaker can take to be Down.
 	slowestVerdict = 15 * time.Second
+	// routersHold stands for a hold time that is left to the router. It is BIRD's default, and above FRR's.
+	routersHold = 4 * time.Minute
 	// fewServices can all be given new rules without delaying a failover.
 	fewServices = 256
 )
@@ -33,7 +35,7 @@ type deaths struct {
 	gone map[string]bool
 }
 
-// recent gives the step that leaves behind the dead nodes' routes, which a router without BFD may still have. It falls only to zero, when
+// recent gives the step that leaves behind the dead nodes' routes, which a router may still have. It falls only to zero, when
 // all those nodes are back or their sessions have timed out, so that a living node never sends worse than a dead one did.
 //
 // An event has three steps. The first is taken at once, and the second leaves behind a node that died just after taking the first.
@@ -60,8 +62,8 @@ func (d *deaths) recent(t *turn, m *membership, lost []string) int {
 	}
 	var hold time.Duration
 	for i := range m.Config.Peers {
-		if peer := &m.Config.Peers[i]; peer.BFD == (config.BFD{}) {
-			hold = max(hold, peer.Hold)
+		if peer := &m.Config.Peers[i]; peer.KeepsDeadRoutes() {
+			hold = max(hold, cmp.Or(peer.Hold, routersHold))
 		}
 	}
 	// Graceful restart has a router keep the routes for the restart hold after that.

@@ -43,6 +43,28 @@ func TestDeathsCountWhileRoutersMayHaveTheirRoutes(t *testing.T) {
 	}
 }
 
+func TestADeathCountsForEachRouterThatMayKeepItsRoutes(t *testing.T) {
+	bfd := config.BFD{Multiplier: 3}
+	for _, c := range []struct {
+		why  string
+		peer config.Peer
+		want int
+	}{
+		{"BFD removes them", config.Peer{Hold: time.Minute, BFD: bfd}, 0},
+		{"BFD may only start a graceful restart", config.Peer{Hold: time.Minute, BFD: bfd, GracefulRestart: true}, 3},
+		{"the hold time is the router's", config.Peer{}, 3},
+	} {
+		m := newMembership(&turn{now: time.Unix(1e9, 0)})
+		m.Config, m.peers = &config.Config{Peers: []config.Peer{c.peer}}, map[string]gossip.Peer{"a": {State: gossip.Down}}
+		var d deaths
+		d.recent(m.turn, m, []string{"a"})
+		m.now = m.now.Add(time.Minute)
+		if got := d.recent(m.turn, m, nil); got != c.want {
+			t.Errorf("%s: got %d, want %d", c.why, got, c.want)
+		}
+	}
+}
+
 func TestNodesThatLoseOneRouterCountAtOnce(t *testing.T) {
 	start, g := time.Unix(1e9, 0), gateways{}
 	speakers := map[string]*cluster.Speaker{"quick": {}, "slow": {}}

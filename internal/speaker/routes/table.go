@@ -201,7 +201,7 @@ func (t *Table) attributes(prefix netip.Prefix, peer *config.Peer) *Attributes {
 	}
 	if c := t.claims[prefix.Addr()]; c != nil && prefix.IsSingleIP() {
 		attributes := hostAttributes(prefix, c, peer.Name)
-		if attributes != nil && c.Stateless && !c.Single && peer.BFD == (config.BFD{}) {
+		if attributes != nil && c.Stateless && !c.Single && peer.KeepsDeadRoutes() {
 			attributes.MED = equalPathMED(t.deaths)
 		}
 		return attributes
