@@ -72,6 +72,15 @@ func TestANodeDiesWhileItRestarts(t *testing.T) {
 	waitMoved(l, address, first)
 }
 
+// Equal paths of nat have no MED, so only the restart time takes one away.
+func TestWithNoRestartHoldTheRouterKeepsNoRoute(t *testing.T) {
+	l := peering{router: lab.BIRD, graceful: true}.start(t, "--restart-hold=0")
+	prefix := startDNS(l, "nat")
+
+	l.Nodes[2].Speaker.Stop()
+	l.Eventually(routedTo(l, prefix, l.Nodes[:2]...))
+}
+
 func TestKilledSpeakerLosesNoPacket(t *testing.T) {
 	p := peering{router: lab.BIRD, graceful: true}
 	l := p.start(t)

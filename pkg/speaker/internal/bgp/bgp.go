@@ -24,11 +24,8 @@ import (
 	"github.com/lb-controller/lb-controller/pkg/speaker/internal/bfd"
 )
 
-const (
-	defaultRestartTime = time.Minute
-	// startLimit is how long a new speaker waits for a session before it calls the routes lost.
-	startLimit = 10 * time.Second
-)
+// startLimit is how long a new speaker waits for a session before it calls the routes lost.
+const startLimit = 10 * time.Second
 
 // Options are the settings that last as long as the process.
 type Options struct {
@@ -36,7 +33,7 @@ type Options struct {
 	Node       string
 	Log        *slog.Logger
 	Registerer prometheus.Registerer
-	// RestartTime is how long graceful restart has a router keep our routes. A minute by default.
+	// RestartTime is how long graceful restart has a router keep our routes.
 	RestartTime time.Duration
 
 	// othersRestartTime is how long another daemon's session is left free for it.
@@ -70,9 +67,6 @@ type Speaker struct {
 
 // New makes a Speaker with no peers.
 func New(options Options) *Speaker {
-	if options.RestartTime == 0 {
-		options.RestartTime = defaultRestartTime
-	}
 	options.othersRestartTime = cmp.Or(options.othersRestartTime, usualRestartTime)
 	s := &Speaker{
 		options:  options,

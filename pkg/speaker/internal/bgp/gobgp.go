@@ -86,8 +86,8 @@ func (s *server) connect(n neighbor, p path, restartTime time.Duration) error {
 		}},
 		GracefulRestart: &api.GracefulRestart{
 			Enabled: n.gracefulRestart,
-			// The field has 12 bits.
-			RestartTime: uint32(min(seconds(restartTime), 1<<12-1)),
+			// The field has 12 bits, and GoBGP takes 0 for the hold time.
+			RestartTime: uint32(min(max(seconds(restartTime), 1), 1<<12-1)),
 			// This says that forwarding was kept, which holds for every connection: the rules are in the
 			// kernel. It also has GoBGP wait for the router's routes, of which we need none.
 			LocalRestarting: n.gracefulRestart,

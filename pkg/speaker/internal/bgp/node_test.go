@@ -136,7 +136,7 @@ func newNode(t testing.TB, pairs ...*pair) *node {
 	if _, isTest := t.(*testing.T); isTest {
 		log = slog.New(slog.NewTextHandler(t.Output(), nil))
 	}
-	n.Speaker = New(Options{Node: "node", Log: log, Registerer: n.registry, othersRestartTime: othersRestartTime})
+	n.Speaker = New(Options{Node: "node", Log: log, Registerer: n.registry, RestartTime: time.Minute, othersRestartTime: othersRestartTime})
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() { n.Run(ctx) })
