@@ -51,6 +51,12 @@ func (ids identities) taken(s subject) service.Problem {
 	claims := claimsOf(s)
 	ids.claim(s.service.Key, claims)
 	for _, own := range claims {
+		if own.asked && !s.Egress {
+			if other := ids.egressElsewhere(s, own.ip); other != "" {
+				return warning(true, reasonIdentityTaken, "Pod %s sends from the address of Service %s, which has egress. Share one address, or give each Service its own pods.",
+					own.pod, balancer.ServiceOf(other))
+			}
+		}
 		winner := own
 		for _, queue := range ids.queues[own.ip] {
 			if olderFirst(queue[0], winner) < 0 && !queue[0].ports.Intersect(*own.ports).Empty() {
@@ -58,9 +64,6 @@ func (ids identities) taken(s subject) service.Problem {
 			}
 		}
 		switch {
-		case own.asked && !s.Egress && ids.egressElsewhere(s, own.ip) != "":
-			return warning(true, reasonIdentityTaken, "Pod %s sends from the address of Service %s, which has egress. Share one address, or give each Service its own pods.",
-				own.pod, balancer.ServiceOf(ids.egressElsewhere(s, own.ip)))
 		case winner == own:
 		case own.ports == &egressClaim:
 			return warning(true, reasonIdentityTaken, "Pod %s sends from the address of the older Service %s, which has egress too. Give each Service its own pods, or drop egress from one.",
