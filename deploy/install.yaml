@@ -2967,6 +2967,13 @@ spec:
                 - PortInUse
                 - Failed
                 type: string
+              refusing:
+                description: Refusing has the addresses of the pods that the node
+                  blames for refusing the Service's clients.
+                items:
+                  type: string
+                type: array
+                x-kubernetes-list-type: atomic
               sightings:
                 description: Sightings are the places on the node where the probe,
                   or what came back, was seen.

@@ -113,6 +113,10 @@ type TraceStatus struct {
 	// Obstacle is why the kernel would not route the probe, with the cure.
 	// +optional
 	Obstacle string `json:"obstacle,omitempty"`
+	// Refusing has the addresses of the pods that the node blames for refusing the Service's clients.
+	// +optional
+	// +listType=atomic
+	Refusing []string `json:"refusing,omitempty"`
 	// Traffic answers a question with no probe.
 	// +optional
 	Traffic *NodeTraffic `json:"traffic,omitempty"`

@@ -1669,6 +1669,11 @@ func (in *TraceStatus) DeepCopyInto(out *TraceStatus) {
 		*out = make([]Sighting, len(*in))
 		copy(*out, *in)
 	}
+	if in.Refusing != nil {
+		in, out := &in.Refusing, &out.Refusing
+		*out = make([]string, len(*in))
+		copy(*out, *in)
+	}
 	if in.Traffic != nil {
 		in, out := &in.Traffic, &out.Traffic
 		*out = new(NodeTraffic)

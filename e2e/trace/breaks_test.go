@@ -58,6 +58,8 @@ func TestEveryBreakInEveryMode(t *testing.T) {
 	c.StartPod(lab.PodSpec{Name: "second", Labels: map[string]string{"app": "direct-partly"}}).WaitEndpoint("direct-partly")
 	deny(far, "ip daddr "+c.pods["direct-partly"].V4.String())
 	c.Nodes[0].Run(t, "nft", "add chain inet cni policies { type filter hook forward priority 0; }; add rule inet cni policies ip saddr "+denied.V4.String()+" drop")
+	phrases := c.breakTheNetwork(far)
+	broken = slices.AppendSeq(broken, maps.Keys(phrases))
 	c.startPrometheus()
 
 	ctx, stop := context.WithCancel(t.Context())
@@ -82,6 +84,11 @@ func TestEveryBreakInEveryMode(t *testing.T) {
 	began := time.Now()
 	for name := range c.pods {
 		address := c.Addresses(name)[0]
+		if strings.HasSuffix(name, "-unheard") {
+			// A client that waits for its answer sends its SYN again.
+			keepTrying(func(int) { _, _ = c.Outside.DialContext(ctx, "tcp", fmt.Sprint(address, ":", port)) })
+			continue
+		}
 		if strings.HasSuffix(name, "-syslog") || strings.HasSuffix(name, "-udp") {
 			keepTrying(func(int) {
 				if conn, err := c.Outside.DialContext(ctx, "udp", fmt.Sprint(address, ":", port)); err == nil {
@@ -103,7 +110,7 @@ func TestEveryBreakInEveryMode(t *testing.T) {
 		}
 	}
 	for _, name := range broken {
-		t.Log(c.WaitCondition(name, v1beta1.ConditionDegraded, true, "Unanswered", "node-2").Message)
+		t.Log(c.WaitCondition(name, v1beta1.ConditionDegraded, true, "Unanswered", "node-2", phrases[name]).Message)
 	}
 	t.Logf("all were Degraded after %.1f s", time.Since(began).Seconds())
 	onlyTheBroken()
@@ -149,6 +156,19 @@ func TestEveryBreakInEveryMode(t *testing.T) {
 		}
 		return nil
 	})
+}
+
+// breakTheNetwork makes Services whose packets no node drops. It gives a phrase of each one's condition.
+func (c cluster) breakTheNetwork(far *lab.Node) map[string]string {
+	for _, name := range []string{"direct-unheard", "nat-unheard", "direct-missed-udp"} {
+		c.serve(name, lab.PodSpec{Node: far})
+		host, family, match := c.Router.Namespace, "ip", fmt.Sprint("ip saddr ", c.WaitReady(name)[0])
+		if name == "direct-missed-udp" {
+			host, family, match = c.Switch.Namespace, "bridge", fmt.Sprint("ether daddr ", far.MAC, " ip daddr ", c.Addresses(name)[0])
+		}
+		host.Run(c.T, "nft", fmt.Sprintf("add table %s guard { chain through { type filter hook forward priority 0; %s drop; }; }", family, match))
+	}
+	return map[string]string{"direct-unheard": "replyViaAnnouncer", "nat-unheard": "no client gets its answer", "direct-missed-udp": "node-1 hands them on"}
 }
 
 func (c cluster) startPrometheus() {

@@ -19,9 +19,10 @@ type Counter interface {
 // Counters are running totals. A row that is all zero is best left out, rows with one key are added up,
 // and a row may go or start again from zero at any time. Each Service is a key of State.Services.
 type Counters struct {
-	Traffic  []Traffic
-	Drops    []Drop
-	Passages []Passage
+	Traffic   []Traffic
+	Drops     []Drop
+	Passages  []Passage
+	Handovers []Handover
 }
 
 // Traffic is what clients and one pod have sent each other through a Service, in one protocol.
@@ -53,6 +54,9 @@ type Counts struct {
 	Connections uint64
 	// Refusals are the pod's TCP resets, and ICMP errors that say "unreachable". Answers are its other packets, but for egress.
 	Answers, Refusals uint64
+	// Repeats are the SYNs that clients sent again although the pod had answered. FollowUps are the
+	// clients' packets that are neither those nor Connections. Both are 0 in rows of UDP and in Steered ones.
+	Repeats, FollowUps uint64
 }
 
 // Volume is a number of packets, and their bytes from the IP header on.
@@ -80,6 +84,14 @@ type Drop struct {
 type Passage struct {
 	Service       string
 	Entered, Left uint64
+}
+
+// Handover counts how often other nodes have said that they steered datagrams to a Service's pods on this one.
+type Handover struct {
+	Service string
+	// From is the last node that said so.
+	From  string
+	Count uint64
 }
 
 // CountingBackend is what a speaker runs.

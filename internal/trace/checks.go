@@ -25,9 +25,6 @@ type Request struct {
 	// Address and Node, if set, choose among the Service's addresses and entry nodes.
 	Address netip.Addr
 	Node    string
-
-	// degraded is the message of the Service's Degraded condition.
-	degraded string
 }
 
 // checks are the steps that the cluster's objects settle, before any packet is sent. They complete the Request.
@@ -43,9 +40,6 @@ type checks struct {
 }
 
 func (c *checks) run() bool {
-	if degraded := service.Current(c.conditions, v1beta1.ConditionDegraded); degraded.OK {
-		c.degraded = degraded.Message
-	}
 	return c.plan() && c.announcement() && c.sourceRanges()
 }
 

@@ -11,7 +11,6 @@ import (
 	"github.com/lb-controller/lb-controller/api/v1beta1"
 	"github.com/lb-controller/lb-controller/internal/cluster"
 	"github.com/lb-controller/lb-controller/internal/printable"
-	"github.com/lb-controller/lb-controller/internal/traffic"
 	"github.com/lb-controller/lb-controller/pkg/ports"
 )
 
@@ -246,17 +245,21 @@ func (v *verdict) arrival() bool {
 	case v.Protocol == ports.TCP:
 		return v.fail(stepPod, v.PodNode, fmt.Sprintf("%s on %s received the probe on %s, and did not answer.", pod, v.PodNode, port),
 			"Check that the program accepts connections, and look for a firewall or a missing default route inside the pod.")
-	case v.refuses(pod):
+	case v.podRefuses():
 		return v.fail(stepPod, v.PodNode, fmt.Sprintf("%s on %s received the probe on %s. It refuses the clients' datagrams, and has used up its ICMP errors on those.", pod, v.PodNode, port),
 			listenCure)
 	}
 	return v.pass(stepPod, v.PodNode, "%s received it on %s.", pod, port)
 }
 
-// refuses goes by the Service's condition, since a host sends only about one ICMP error a second to each client.
-func (v *verdict) refuses(pod string) bool {
-	_, pods, _ := strings.Cut(v.degraded, traffic.Refused)
-	return slices.Contains(strings.Fields(pods), pod)
+// podRefuses goes by the nodes' counters, since a host sends only about one ICMP error a second to each client.
+func (v *verdict) podRefuses() bool {
+	for _, report := range v.reports {
+		if slices.Contains(report.Refusing, v.pod.IP.String()) {
+			return true
+		}
+	}
+	return false
 }
 
 func (v *verdict) answer() bool {

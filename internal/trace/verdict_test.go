@@ -8,7 +8,6 @@ import (
 	"github.com/lb-controller/lb-controller/api/v1beta1"
 	"github.com/lb-controller/lb-controller/internal/balancer"
 	"github.com/lb-controller/lb-controller/internal/cluster"
-	"github.com/lb-controller/lb-controller/internal/traffic"
 	"github.com/lb-controller/lb-controller/pkg/ports"
 )
 
@@ -71,10 +70,11 @@ func TestTheFirstStepThatFails(t *testing.T) {
 			{Endpoints: []cluster.Endpoint{{IP: netip.MustParseAddr("10.244.2.2"), Node: "node-2", Pod: "web-0", Ready: true}}},
 		}}
 		request := Request{Client: netip.MustParseAddr("198.51.100.7"), Address: netip.MustParseAddr("192.0.2.200"), Port: 80, Protocol: test.protocol, Node: "node-1"}
+		reports := reportsOf(test.seen)
 		if name == "out of ICMP errors" {
-			request.degraded = "On node-1: " + traffic.Refused + "web-0 on node-2. Check that the program listens on the targetPort."
+			reports["node-1"] = v1beta1.TraceStatus{Sightings: reports["node-1"].Sightings, Refusing: []string{"10.244.2.2"}}
 		}
-		r := judge(Result{EntryNode: "node-1"}, request, subject, reportsOf(test.seen)).Result
+		r := judge(Result{EntryNode: "node-1"}, request, subject, reports).Result
 		last := r.Steps[len(r.Steps)-1]
 		if r.GotThrough != (test.step == "") || last.OK != r.GotThrough || !r.GotThrough && (last.Name != test.step || last.Node != test.node || last.Cure == "") ||
 			!strings.Contains(r.String(), test.phrase) {

@@ -19,9 +19,6 @@ const (
 	ReasonProxyNotForwarding = "ProxyNotForwarding"
 )
 
-// Refused is in the message of a fault whose connections the pods refuse. Their names follow.
-const Refused = "They are refused by "
-
 const (
 	// A node tells the others once attempts have failed for suspectAfter, and blames the Service after blameAfter,
 	// unless another node has said within hearOthersFor that it has answered in the last answerCountsFor.
@@ -67,6 +64,8 @@ type judgement struct {
 	// unanswered are connections that should get an answer. undelivered are the datagrams of a Service that
 	// never answers, which were dropped or refused. steered are connections that went on to other nodes.
 	unanswered, undelivered, steered streak
+	// missed are other nodes' reports of datagrams that did not get here. unheard are answers that clients did not get.
+	missed, unheard                  streak
 	answered, answeredUDP, delivered time.Time
 	evidence
 	// unopposed is since when this node has suspected the Service, with no other saying that it serves.
@@ -81,7 +80,39 @@ type evidence struct {
 	refused, notProxied uint64
 }
 
-// weigh takes what the last reading has gained.
+// failing are the streaks that this node knows the most about.
+func (j *judgement) failing() []streak {
+	return []streak{j.unanswered, j.undelivered, j.missed, j.unheard}
+}
+
+func (a *account) weighHandovers(now time.Time) {
+	a.missed.extend(now, a.handovers.gained.In.Packets)
+	for key, r := range a.rows {
+		if !key.Steered && r.gained.In.Packets > 0 {
+			a.missed = streak{}
+		}
+	}
+	for _, r := range a.drops {
+		if r.gained.In.Packets > 0 {
+			a.missed = streak{}
+		}
+	}
+}
+
+// weighRepeats takes an answer by UDP for heard, since nothing tells otherwise. Each probe is followed by a reset.
+func (a *account) weighRepeats(now time.Time, probes uint64) {
+	var sum dataplane.Counts
+	answeredUDP := false
+	for key, r := range a.rows {
+		add(&sum, r.gained)
+		answeredUDP = answeredUDP || key.UDP && r.gained.Answers > 0
+	}
+	if a.unheard.extend(now, sum.Repeats); answeredUDP || sum.FollowUps > probes {
+		a.unheard = streak{}
+	}
+}
+
+// weigh takes the rest of what the last reading has gained.
 func (a *account) weigh(now time.Time, onlyProbes bool) {
 	var served, steered dataplane.Counts
 	var datagrams, udpRefusals uint64
@@ -116,7 +147,10 @@ func (a *account) weigh(now time.Time, onlyProbes bool) {
 		}
 	}
 	if served.Answers > 0 {
-		a.judgement = judgement{answered: now, answeredUDP: a.answeredUDP}
+		was := a.judgement
+		if a.judgement = (judgement{answered: now, answeredUDP: was.answeredUDP, unheard: was.unheard}); was.unheard.suspect() {
+			a.unopposed, a.fault = was.unopposed, was.fault
+		}
 		return
 	}
 	passage, notProxied := a.passage.gained, cmp.Or(a.drops[dataplane.DropNotProxied], &row{}).gained.In.Packets
@@ -177,10 +211,10 @@ func (l *Ledger) Judge(others Others) (report v1beta1.AnswerReport, faults []v1b
 	now := l.latest
 	for name, a := range l.accounts {
 		serves := now.Sub(a.answered) <= answerCountsFor || now.Sub(a.delivered) <= answerCountsFor && a.unanswered.attempts == 0
-		if serves && others.Unanswered[name] {
+		if serves && !a.unheard.suspect() && others.Unanswered[name] {
 			report.Answered = append(report.Answered, name)
 		}
-		here := a.unanswered.suspect() || a.undelivered.suspect()
+		here := slices.ContainsFunc(a.failing(), streak.suspect)
 		// If the pods' nodes get the connections, they know more.
 		suspect := here || a.steered.suspect() && !others.Unanswered[name]
 		if suspect {
@@ -191,7 +225,7 @@ func (l *Ledger) Judge(others Others) (report v1beta1.AnswerReport, faults []v1b
 			continue
 		}
 		a.unopposed = cmp.Or(a.unopposed, now)
-		if a.fault.Reason == "" && now.Sub(a.unopposed) >= hearOthersFor && (a.unanswered.certain() || a.undelivered.certain() || !here && a.steered.certain()) {
+		if a.fault.Reason == "" && now.Sub(a.unopposed) >= hearOthersFor && (slices.ContainsFunc(a.failing(), streak.certain) || !here && a.steered.certain()) {
 			a.fault = a.blame(name, l.known[name], l.endpointsOf(l.known[name]), here)
 		}
 		if a.fault.Reason != "" {
@@ -220,17 +254,24 @@ func (a *account) blame(name string, service *dataplane.Service, endpoints []clu
 	pods := cmp.Or(abridge(tried), "the pods on "+cmp.Or(abridge(nodes), "no node"))
 	fault := v1beta1.Fault{Reason: ReasonUnanswered, LoadBalancer: name}
 	cause := "They go to " + pods + ", and nothing comes back. Look for a firewall or a NetworkPolicy there."
+	symptom := "none is answered"
 	switch {
+	case a.unheard.suspect():
+		symptom = "no client gets its answer"
+		cause = "They are answered by " + pods + ", and the clients ask again. Check this node's firewall and its route to them. " +
+			"If the network lets only the announcing node send from the address, set replyViaAnnouncer on the pool."
+	case a.missed.suspect():
+		cause = a.handedBy + " hands them on to this node, and they do not get here. Check the network between the two, and its anti-spoofing."
 	case !here:
 		cause = "They are handed on to " + pods + ", and do not get there. Check the network between the nodes."
 	case a.notProxied > 0 && len(tried) == 0:
 		fault.Reason, cause = ReasonProxyNotForwarding, "The cluster's proxy gives them no pod. Check kube-proxy on this node."
 	case a.refused > 0:
-		cause = Refused + pods + ". Check that the program listens on the targetPort."
+		cause = "They are refused by " + pods + ". Check that the program listens on the targetPort."
 	case a.entered > 0 && a.left == 0:
 		cause = "They are dropped on this node, on their way to " + pods + ". Check its firewall, NetworkPolicies and IP forwarding."
 	}
-	fault.Message = fmt.Sprintf("Connections keep arriving, and none is answered. %s `lb-controller trace %s/%s --from CLIENT` finds the place.", cause, service.Namespace, service.Name)
+	fault.Message = fmt.Sprintf("Connections keep arriving, and %s. %s `lb-controller trace %s/%s --from CLIENT` follows one.", symptom, cause, service.Namespace, service.Name)
 	return fault
 }
 

@@ -40,12 +40,15 @@ type account struct {
 	rows    map[dataplane.TrafficKey]*row
 	drops   map[dataplane.DropReason]*row
 	passage row
-	totals  Totals
-	arrived time.Time
+	// handovers are from the node handedBy, at the latest.
+	handovers row
+	handedBy  string
+	totals    Totals
+	arrived   time.Time
 	judgement
 }
 
-// row follows one row of the kernel's. A Drop's packets are kept as In, and a Passage's as In and Out.
+// row follows one row of the kernel's. A Drop's packets and a Handover's count are kept as In, and a Passage's as In and Out.
 type row struct {
 	// reading is being added up. last is the one before, and gained the difference.
 	reading, last, gained dataplane.Counts
@@ -98,6 +101,14 @@ func (l *Ledger) ExpectProbe(now time.Time, name string) {
 	l.probes[name] = probeCredit{now.Add(6 * time.Second), credit.packets + packets, credit.connections + 1}
 }
 
+// Refusing lists the pods that are blamed for refusing a Service's clients.
+func (l *Ledger) Refusing(name string) []netip.Addr {
+	if a := l.accounts[name]; a != nil && a.fault.Reason != "" && a.refused > 0 {
+		return slices.SortedFunc(maps.Keys(a.pods), netip.Addr.Compare)
+	}
+	return nil
+}
+
 // Observe takes a reading. The first only sets where counting starts.
 func (l *Ledger) Observe(now time.Time, counters dataplane.Counters) {
 	l.addUp(counters)
@@ -114,6 +125,7 @@ func (l *Ledger) Observe(now time.Time, counters dataplane.Counters) {
 	maps.DeleteFunc(l.probes, func(_ string, credit probeCredit) bool { return now.After(credit.until) })
 	for name, a := range l.accounts {
 		a.passage.advance(first, turn)
+		a.handovers.advance(first, turn)
 		maps.DeleteFunc(a.drops, func(_ dataplane.DropReason, r *row) bool { return !r.advance(first, turn) })
 		maps.DeleteFunc(a.rows, func(_ dataplane.TrafficKey, r *row) bool { return !r.advance(first, turn) })
 		packets, connections := a.addToTotals()
@@ -124,6 +136,8 @@ func (l *Ledger) Observe(now time.Time, counters dataplane.Counters) {
 		} else if packets > 0 {
 			a.arrived = now
 		}
+		a.weighHandovers(now)
+		a.weighRepeats(now, credit.connections)
 		a.weigh(now, onlyProbes)
 	}
 }
@@ -145,6 +159,11 @@ func (l *Ledger) addUp(counters dataplane.Counters) {
 			a.passage.reading.Out.Packets += p.Left
 		}
 	}
+	for _, h := range counters.Handovers {
+		if a := l.account(h.Service); a != nil {
+			a.handovers.reading.In.Packets, a.handedBy = h.Count, h.From
+		}
+	}
 }
 
 func (l *Ledger) account(name string) *account {
@@ -162,8 +181,8 @@ func rowOf[K comparable](rows map[K]*row, key K) *row {
 	return rows[key]
 }
 
-func figures(c *dataplane.Counts) [7]*uint64 {
-	return [...]*uint64{&c.In.Packets, &c.In.Bytes, &c.Out.Packets, &c.Out.Bytes, &c.Connections, &c.Answers, &c.Refusals}
+func figures(c *dataplane.Counts) [9]*uint64 {
+	return [...]*uint64{&c.In.Packets, &c.In.Bytes, &c.Out.Packets, &c.Out.Bytes, &c.Connections, &c.Answers, &c.Refusals, &c.Repeats, &c.FollowUps}
 }
 
 func add(sum *dataplane.Counts, more dataplane.Counts) {

@@ -4,6 +4,7 @@ import (
 	"math/rand/v2"
 	"net/netip"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -27,6 +28,7 @@ type node struct {
 	Ledger
 	rows          map[dataplane.TrafficKey]dataplane.Counts
 	entered, left uint64
+	handovers     uint64
 	drops         map[dataplane.DropReason]uint64
 	report        v1beta1.AnswerReport
 	faults        []v1beta1.Fault
@@ -43,6 +45,7 @@ func newNode() *node {
 
 func (n *node) read(second int) {
 	counters := dataplane.Counters{Passages: []dataplane.Passage{{Service: web, Entered: n.entered, Left: n.left}}}
+	counters.Handovers = []dataplane.Handover{{Service: web, From: "node-1", Count: n.handovers}}
 	for key, counts := range n.rows {
 		counters.Traffic = append(counters.Traffic, dataplane.Traffic{TrafficKey: key, Counts: counts})
 	}
@@ -65,6 +68,7 @@ const (
 	ignored       // by the pod, or lost beyond this node
 	refused
 	dropped // on this node
+	unheard // answered, but the client asks again
 )
 
 var (
@@ -77,7 +81,11 @@ func (n *node) connect(key dataplane.TrafficKey, outcome fate) {
 	c := dataplane.Counts{In: dataplane.Volume{Packets: 1, Bytes: 60}, Connections: 1}
 	switch outcome {
 	case answered:
-		c.Answers, c.Out.Packets = 1, 1
+		if c.Answers, c.Out.Packets = 1, 1; !key.UDP && !key.Steered {
+			c.FollowUps = 1
+		}
+	case unheard:
+		c.Answers, c.Out.Packets, c.Repeats = 2, 2, 1
 	case refused:
 		c.Refusals, c.Out.Packets = 1, 1
 	}
@@ -124,7 +132,36 @@ func TestWhoIsBlamed(t *testing.T) {
 				a.entered++
 			}
 		}, "dropped on this node"},
-		"steering is broken":         {breaks(steered, ignored), "handed on to the pods on node-2, and"},
+		"steering is broken":                            {breaks(steered, ignored), "handed on to the pods on node-2, and"},
+		"the answers are lost":                          {breaks(tcp, unheard), "replyViaAnnouncer"},
+		"the answers of a pod on another node are lost": {from10(func(a, b *node) { a.connect(steered, ignored); b.connect(tcp, unheard) }), "replyViaAnnouncer"},
+		"the answers are lost while somebody traces": {func(second int, a, _ *node) {
+			if second > 10 {
+				a.ExpectProbe(start.Add(time.Duration(second)*time.Second), web)
+				a.connect(tcp, answered)
+				a.connect(tcp, unheard)
+				a.connect(tcp, unheard)
+			}
+		}, "replyViaAnnouncer"},
+		"a scanner that never follows up": {from10(func(a, _ *node) {
+			a.count(tcp, dataplane.Counts{In: dataplane.Volume{Packets: 1}, Connections: 1, Answers: 3})
+		}), ""},
+		"a deaf client beside served ones": {func(second int, a, _ *node) {
+			if a.connect(tcp, unheard); second%5 == 0 {
+				a.connect(tcp, answered)
+			}
+		}, ""},
+		"a deaf client beside ones served by UDP":          {from10(func(a, _ *node) { a.connect(tcp, unheard); a.connect(udp, answered) }), ""},
+		"a deaf client beside ones served by another node": {from10(func(a, b *node) { a.connect(tcp, unheard); b.connect(tcp, answered) }), ""},
+		"steered datagrams are lost":                       {from10(func(_, b *node) { b.handovers++ }), "node-1 hands them on to this node"},
+		"steered datagrams arrive before the report of them": {func(second int, _, b *node) {
+			if second%10 == 0 {
+				b.connect(udp, ignored)
+			} else if second%10 == 2 {
+				b.handovers++
+			}
+		}, ""},
+		"steered datagrams are dropped on purpose": {from10(func(_, b *node) { b.handovers++; b.drops[dataplane.DropSourceRange]++ }), ""},
 		"steering works":             {breaks(steered, answered), ""},
 		"syslog":                     {from10(func(a, _ *node) { a.connect(udp, ignored) }), ""},
 		"syslog behind a firewall":   {from10(func(a, _ *node) { a.connect(udp, dropped) }), "dropped on this node"},
@@ -210,8 +247,8 @@ func TestAFaultEndsWithAnAnswerOrWithTheAttempts(t *testing.T) {
 			nodes[0].connect(tcp, refused)
 			exchange(second, nodes)
 		}
-		if len(nodes[0].faults) != 1 {
-			t.Fatalf("got %v", nodes[0].faults)
+		if refusing := nodes[0].Refusing(web); len(nodes[0].faults) != 1 || !slices.Equal(refusing, []netip.Addr{pod}) {
+			t.Fatalf("got %v, and %v refuse", nodes[0].faults, refusing)
 		}
 		next := 36
 		if answer {

@@ -24,6 +24,7 @@ func (r *Rig) Counted(s *Service) (sum dataplane.Counts, drops map[dataplane.Dro
 				sum.In.Packets, sum.In.Bytes = sum.In.Packets+row.In.Packets, sum.In.Bytes+row.In.Bytes
 				sum.Out.Packets, sum.Out.Bytes = sum.Out.Packets+row.Out.Packets, sum.Out.Bytes+row.Out.Bytes
 				sum.Connections, sum.Answers, sum.Refusals = sum.Connections+row.Connections, sum.Answers+row.Answers, sum.Refusals+row.Refusals
+				sum.Repeats, sum.FollowUps = sum.Repeats+row.Repeats, sum.FollowUps+row.FollowUps
 			}
 		}
 		for _, drop := range counters.Drops {
@@ -86,6 +87,27 @@ func (b behaviour) ARefusalIsNoAnswer(t *testing.T) {
 		r.Client(f, 1).IsRefused(t, "udp", VIP.At(f, 80))
 		got, _, _ := r.Counted(s)
 		Equal(t, "connections, refusals and answers", fmt.Sprint(got.Connections, got.Refusals, got.Answers), "2 2 0")
+	})
+}
+
+func (b behaviour) AnAnswerThatIsLostShowsInTheRepeats(t *testing.T) {
+	b.driver.EachMode(t, func(t *testing.T, r *Rig, f Family, mode v1beta1.Forwarding) {
+		r.Serve("a2", 80, 81)
+		heard, unheard := NewService("heard", mode, "spec:80/tcp", "a2"), NewService("unheard", mode, "spec:81/tcp", "a2").At(OtherVIP)
+		sharer := NewService("sharer", mode, "spec:80/udp", "a2")
+		r.Apply(heard, unheard, sharer)
+		r.Router.Run(t, "nft", "add table inet guard { chain through { type filter hook forward priority 0; tcp sport 81 drop; }; }")
+		defer r.Router.Run(t, "nft", "delete table inet guard")
+		for range 3 {
+			r.Outside.SendRaw(t, unix.IPPROTO_TCP, OtherVIP[f], tcpSYN(r.Outside.Addrs.At(f, 4000), OtherVIP.At(f, 81)))
+		}
+		r.Client(f, 1).Ask(t, "tcp", VIP.At(f, 80))
+		got, _, _ := r.Counted(unheard)
+		Equal(t, "connections, repeats and follow-ups", fmt.Sprint(got.Connections, got.Repeats, got.FollowUps), "1 2 0")
+		got, _, _ = r.Counted(heard)
+		Equal(t, "the other's connections and repeats, and whether it has follow-ups", fmt.Sprint(got.Connections, got.Repeats, got.FollowUps > 0), "1 0 true")
+		got, _, _ = r.Counted(sharer)
+		Equal(t, "the counts of its sharer", got, dataplane.Counts{})
 	})
 }
 

@@ -6,6 +6,7 @@ import (
 	"hash/crc32"
 	"net"
 	"net/netip"
+	"slices"
 	"testing"
 	"time"
 
@@ -78,6 +79,15 @@ func internetChecksum(data []byte) uint16 {
 		sum = sum&0xffff + sum>>16
 	}
 	return ^uint16(sum)
+}
+
+// tcpSYN is the same each time, as one that is sent again.
+func tcpSYN(from, to netip.AddrPort) []byte {
+	packet := binary.BigEndian.AppendUint16(binary.BigEndian.AppendUint16(nil, from.Port()), to.Port())
+	packet = append(packet, 0, 0, 0, 1, 0, 0, 0, 0, 0x50, 0x02, 0xff, 0xff, 0, 0, 0, 0)
+	covered := slices.Concat(from.Addr().AsSlice(), to.Addr().AsSlice(), []byte{0, unix.IPPROTO_TCP, 0, byte(len(packet))}, packet)
+	binary.BigEndian.PutUint16(packet[16:], internetChecksum(covered))
+	return packet
 }
 
 // sctpInit is the first packet of an association.

@@ -134,6 +134,7 @@ func (g *background) turn() time.Time {
 			g.warn("cannot delete old counters", g.dropOldRows(g.k))
 			return idleSweepInterval
 		})
+		g.tellHandovers()
 		next = append(next, g.sweeps.next(), g.resweeps.next())
 		g.warn("cannot note other nodes' flows, so a failover may break them", g.with(g.k, g.writeNotices))
 	}

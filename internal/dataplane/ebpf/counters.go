@@ -21,16 +21,25 @@ func (b *Backend) Count() (counters dataplane.Counters, err error) {
 	b.mu.Lock()
 	k := b.kernel
 	b.mu.Unlock()
+	steered := map[programs.TrafficKey]uint64{}
 	err = errors.Join(
 		scan(b, k, "traffic", func(key *programs.TrafficKey, row *programs.Traffic) {
 			if s := k.services[key.Service]; s != nil {
 				counters.Traffic = append(counters.Traffic, trafficRow(s.name, key, row))
+			}
+			if key.Steered != 0 && key.Datagrams != 0 {
+				steered[*key] = row.PacketsIn
 			}
 		}),
 		scan(b, k, "drops", func(key *programs.DropKey, packets *uint64) {
 			if s := k.services[key.Service]; s != nil {
 				counters.Drops = append(counters.Drops, dataplane.Drop{Service: s.name, Reason: dataplane.DropReason(programs.DropReasons[key.Reason]), Packets: *packets})
 			}
+		}),
+		b.with(k, func() error {
+			k.noteSteered(steered)
+			counters.Handovers = k.heardHandovers()
+			return nil
 		}))
 	if errors.Is(err, errUnloaded) {
 		err = nil
@@ -39,13 +48,17 @@ func (b *Backend) Count() (counters dataplane.Counters, err error) {
 }
 
 func trafficRow(service string, key *programs.TrafficKey, row *programs.Traffic) dataplane.Traffic {
-	return dataplane.Traffic{
+	t := dataplane.Traffic{
 		TrafficKey: dataplane.TrafficKey{Service: service, Pod: programs.Addr(key.Pod), UDP: key.Datagrams != 0, Steered: key.Steered != 0},
 		Counts: dataplane.Counts{
 			In: dataplane.Volume{Packets: row.PacketsIn, Bytes: row.BytesIn}, Out: dataplane.Volume{Packets: row.PacketsOut, Bytes: row.BytesOut},
-			Connections: row.Connections, Refusals: row.Refusals, Answers: row.Answers,
+			Connections: row.Connections, Refusals: row.Refusals, Answers: row.Answers, Repeats: row.Repeats,
 		},
 	}
+	if !t.UDP && !t.Steered {
+		t.FollowUps = row.PacketsIn - min(row.PacketsIn, row.Connections+row.Repeats)
+	}
+	return t
 }
 
 // scan visits a map's entries under the lock, which it lets go of between batches.

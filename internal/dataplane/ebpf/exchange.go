@@ -66,6 +66,9 @@ func (g *background) hear(datagram []byte) {
 	if e.IsUnable() {
 		g.ledger.Forget(e.From)
 	}
+	if len(e.Services) > 0 {
+		g.hearHandovers(e.From, e.Services)
+	}
 	g.peers.send(g.ledger.Receive(e.From, e.Message), sender)
 	if g.peers.byName[e.From].changed || e.IsStarting() {
 		g.surveys.hurry() // Its MAC address is known now.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/cilium/ebpf/ringbuf"
 
+	"github.com/lb-controller/lb-controller/internal/dataplane"
 	"github.com/lb-controller/lb-controller/internal/dataplane/ebpf/hooks"
 	"github.com/lb-controller/lb-controller/internal/dataplane/ebpf/programs"
 	"github.com/lb-controller/lb-controller/internal/dataplane/ebpf/uplinks"
@@ -36,6 +37,7 @@ type kernel struct {
 	sweepDue bool
 	// exhausted has, by Service, the egress flows that have lately found no port.
 	exhausted map[uint64]shortage
+	handovers handovers
 }
 
 // programsRun is false too if no uplink takes both programs.
@@ -86,6 +88,7 @@ func (b *Backend) load() error {
 		return err
 	}
 	k := &kernel{familiar: map[string]bool{}, exhausted: map[uint64]shortage{}, sweepDue: true, flowEntries: loaded["flows"].MaxEntries()}
+	k.handovers = handovers{untold: map[string]map[uint64]bool{}, heard: map[uint64]dataplane.Handover{}}
 	if k.config, err = openConfig(loaded); err != nil {
 		return err
 	}

@@ -126,7 +126,7 @@ func TestCountersNameTheServiceAndThePod(t *testing.T) {
 		must(t, err)
 	}
 	for i, want := range []string{
-		"[{{app.s 10.244.2.2 true true} {{3 300} {0 0} 0 0 0}}]", "[{{app.s 10.244.2.2 true false} {{3 300} {3 300} 1 3 0}}]", "[]",
+		"[{{app.s 10.244.2.2 true true} {{3 300} {0 0} 0 0 0 0 0}}]", "[{{app.s 10.244.2.2 true false} {{3 300} {3 300} 1 3 0 0 0}}]", "[]",
 	} {
 		counters, err := r.backend(i).Count()
 		must(t, err)

@@ -217,11 +217,16 @@ func nodeAddress(cluster *dataplane.Cluster, node string, family netip.Addr) [16
 	return [16]byte{}
 }
 
-func (s *service) has(pod netip.Addr) bool {
+func (s *service) endpoint(pod netip.Addr) (dataplane.Endpoint, bool) {
 	for _, set := range s.sets {
-		if _, ok := set.all.Endpoint(pod); ok {
-			return true
+		if e, ok := set.all.Endpoint(pod); ok {
+			return e, true
 		}
 	}
-	return false
+	return dataplane.Endpoint{}, false
+}
+
+func (s *service) has(pod netip.Addr) bool {
+	_, ok := s.endpoint(pod)
+	return ok
 }

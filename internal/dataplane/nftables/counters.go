@@ -38,10 +38,10 @@ type reading struct {
 // row has the totals of one pod of a Service. One with no pod also has the drops and passages.
 type row struct {
 	dataplane.Counts
-	// replies are the packets that the pod has sent on clients' flows, the refusals too.
-	replies, entered, left         uint64
-	denied, noEndpoint, notProxied uint64
-	changed                        time.Time
+	// requests and replies are the packets of the flows that clients began, the refusals too.
+	requests, replies, entered, left uint64
+	denied, noEndpoint, notProxied   uint64
+	changed                          time.Time
 }
 
 // Count implements dataplane.Counter.
@@ -83,7 +83,7 @@ func (b *Backend) countAt(now time.Time) (dataplane.Counters, error) {
 			if _, known := byAddress[gain.Address]; !known {
 				byAddress[gain.Address] = ownersOn(b.tables.Addresses[gain.Address])
 			}
-			names = []string{byAddress[gain.Address].of(gain.Pod)}
+			names = []string{byAddress[gain.Address].of(gain)}
 			if gain.Port != 0 {
 				names[0] = b.tables.listenerOf(gain)
 			}
@@ -132,9 +132,13 @@ func (c *counters) add(now time.Time, service string, gain ruleset.Counter) {
 		volume.Packets, volume.Bytes = volume.Packets+gain.Packets, volume.Bytes+gain.Bytes
 		if gain.Reply && gain.Tally == ruleset.Inbound {
 			r.replies += gain.Packets
+		} else if gain.Tally == ruleset.Inbound {
+			r.requests += gain.Packets
 		}
 	case ruleset.Refusals:
 		r.Refusals += gain.Packets
+	case ruleset.Repeats:
+		r.Repeats += gain.Packets
 	case ruleset.Begun:
 		r.Connections, r.entered = r.Connections+gain.Packets, r.entered+gain.Packets
 	case ruleset.DirectBegun:
@@ -154,7 +158,11 @@ func (c *counters) add(now time.Time, service string, gain ruleset.Counter) {
 
 func (c *counters) totals() (out dataplane.Counters) {
 	for key, r := range c.rows {
-		if r.Answers = max(r.Answers, r.replies-min(r.replies, r.Refusals)); r.Counts != (dataplane.Counts{}) {
+		// What is subtracted was read later, so a difference can only be too small.
+		if r.Answers = max(r.Answers, r.replies-min(r.replies, r.Refusals)); !key.UDP {
+			r.FollowUps = max(r.FollowUps, r.requests-min(r.requests, r.Connections+r.Repeats))
+		}
+		if r.Counts != (dataplane.Counts{}) {
 			out.Traffic = append(out.Traffic, dataplane.Traffic{TrafficKey: key, Counts: r.Counts})
 		}
 		if r.entered+r.left > 0 {

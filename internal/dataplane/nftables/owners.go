@@ -7,14 +7,21 @@ import (
 
 	"github.com/lb-controller/lb-controller/internal/dataplane"
 	"github.com/lb-controller/lb-controller/internal/dataplane/nftables/ruleset"
+	"github.com/lb-controller/lb-controller/pkg/ports"
 )
 
-// owners tells whose a packet is from its Service address and its pod alone, which is all that most counters have.
+// owners tells whose a packet is from its Service address, its pod and its protocol, which is all that most counters have.
 type owners struct {
 	// sole is set if the address has one Service.
 	sole string
-	// byPod is "" for a pod of several. It is nil if the cluster's proxy has one of several Services, since its pods are not known.
-	byPod map[netip.Addr]string
+	// byPod is "" for a pod of several. It is nil if one of several Services has the whole address, or is the
+	// cluster's proxy's, whose pods are not known.
+	byPod map[podProtocol]string
+}
+
+type podProtocol struct {
+	pod      netip.Addr
+	protocol ports.Protocol
 }
 
 // ownersOn takes an address, which may be nil.
@@ -30,36 +37,42 @@ func ownersOn(address *dataplane.Address) (o owners) {
 	if !several {
 		return o
 	}
-	byPod, seen := map[netip.Addr]string{}, map[*dataplane.PodSet]bool{}
+	type setProtocol struct {
+		set      *dataplane.PodSet
+		protocol ports.Protocol
+	}
+	byPod, seen := map[podProtocol]string{}, map[setProtocol]bool{}
 	for r := range address.Routes.Each {
 		set := cmp.Or(r.Inside, r.Pods)
-		if set == nil {
+		if set == nil || r.Protocol == ports.All {
 			return owners{}
 		}
-		for i := 0; i < len(set.Endpoints) && !seen[set]; i++ {
-			pod := set.Endpoints[i].IP
-			if owner, known := byPod[pod]; !known {
-				byPod[pod] = r.Service
+		for i := 0; i < len(set.Endpoints) && !seen[setProtocol{set, r.Protocol}]; i++ {
+			key := podProtocol{set.Endpoints[i].IP, r.Protocol}
+			if owner, known := byPod[key]; !known {
+				byPod[key] = r.Service
 			} else if owner != r.Service {
-				byPod[pod] = ""
+				byPod[key] = ""
 			}
 		}
-		seen[set] = true
+		seen[setProtocol{set, r.Protocol}] = true
 	}
 	return owners{byPod: byPod}
 }
 
 // of is "" if the listener has to tell.
-func (o owners) of(pod netip.Addr) string { return cmp.Or(o.sole, o.byPod[pod]) }
+func (o owners) of(c ruleset.Counter) string {
+	return cmp.Or(o.sole, o.byPod[podProtocol{c.Pod, dataplane.ProtocolOf(c.Protocol)}])
+}
 
 // elements has the rules count by listener where they must.
 func (o owners) elements(addr netip.Addr) (out []ruleset.Element) {
 	if o.sole == "" && o.byPod == nil {
 		return []ruleset.Element{ruleset.SharedAddress(addr)}
 	}
-	for pod, owner := range o.byPod {
+	for key, owner := range o.byPod {
 		if owner == "" {
-			out = append(out, ruleset.SharedPod(addr, pod))
+			out = append(out, ruleset.SharedPod(addr, key.pod, key.protocol))
 		}
 	}
 	return out

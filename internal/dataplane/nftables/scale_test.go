@@ -159,14 +159,14 @@ func BenchmarkRoundTrip(b *testing.B) {
 // BenchmarkCountingCost compares a node that counts with one whose counting rules are taken out. The two
 // take turns every few packets, and their difference from before is allowed for, since the effect is small.
 func BenchmarkCountingCost(b *testing.B) {
-	for _, name := range []string{"own-address", "shared-address", "shared-pod"} {
+	for _, name := range []string{"own-address", "shared-pod", "shared-pod-and-protocol"} {
 		b.Run(name, func(b *testing.B) {
 			r := driver.NewRig(b)
 			r.Router.IP(b, fmt.Sprint("route add ", otherVIP[0], " via ", r.Nodes[1].Addrs[0]))
 			defer r.Router.IP(b, fmt.Sprint("route del ", otherVIP[0]))
 			r.Apply(newService("one", nat, "16384-32767/udp", "a1"), newService("two", nat, "16384-32767/udp", "a2").At(otherVIP))
-			if pod := map[string]string{"shared-address": "b", "shared-pod": "a"}[name]; pod != "" {
-				r.Apply(newService("sharer", nat, "spec:53/udp", pod+"1"), newService("other-sharer", nat, "spec:53/udp", pod+"2").At(otherVIP))
+			if port := map[string]string{"shared-pod": "spec:53/tcp", "shared-pod-and-protocol": "spec:53/udp"}[name]; port != "" {
+				r.Apply(newService("sharer", nat, port, "a1"), newService("other-sharer", nat, port, "a2").At(otherVIP))
 			}
 			counting, other := roundTripper(b, r, vip, "a1"), roundTripper(b, r, otherVIP, "a2")
 			timed := func(trip func()) float64 {
@@ -184,7 +184,7 @@ func BenchmarkCountingCost(b *testing.B) {
 				slices.Sort(ratios)
 				return ratios[len(ratios)/2]
 			}
-			deadline := time.Now().Add(time.Second)
+			deadline := time.Now().Add(3 * time.Second)
 			before := median(func() bool { return time.Now().Before(deadline) })
 			r.Nodes[1].Run(b, "nft", `flush chain ip lb-controller filter-prerouting
 				add rule ip lb-controller filter-prerouting ct status dnat meta l4proto udp numgen random mod 8 != 0 accept

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"log/slog"
 	"maps"
+	"net/netip"
 	"reflect"
 	"sync"
 	"time"
@@ -149,7 +150,11 @@ func (m *Meter) Traffic(loadBalancer string) (counts *v1beta1.NodeTraffic, err e
 	return counts, err
 }
 
-// ExpectProbe keeps a trace's probe from being taken for a client.
-func (m *Meter) ExpectProbe(loadBalancer string) {
-	_ = m.withReading(func() { m.ledger.ExpectProbe(time.Now(), loadBalancer) }) // It has logged any error.
+// ExpectProbe keeps a trace's probe from being taken for a client, and gives the pods that refuse the clients.
+func (m *Meter) ExpectProbe(loadBalancer string) (refusing []netip.Addr) {
+	_ = m.withReading(func() { // It has logged any error.
+		m.ledger.ExpectProbe(time.Now(), loadBalancer)
+		refusing = m.ledger.Refusing(loadBalancer)
+	})
+	return refusing
 }

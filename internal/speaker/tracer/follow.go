@@ -42,9 +42,11 @@ func (t *Tracer) follow(ctx context.Context, object *v1beta1.Trace) error {
 		return err
 	}
 	defer watch.Close()
-	t.Probing(object.Spec.LoadBalancer)
-	// The write comes first, so that a speaker which restarts does not send again.
 	status := v1beta1.TraceStatus{Phase: v1beta1.TraceWatching}
+	for _, pod := range t.Probing(object.Spec.LoadBalancer) {
+		status.Refusing = append(status.Refusing, pod.String())
+	}
+	// The write comes first, so that a speaker which restarts does not send again.
 	if err := t.report(ctx, object, status); err != nil {
 		return err
 	}

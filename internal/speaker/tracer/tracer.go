@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"net/netip"
 	"sync"
 	"time"
 
@@ -34,8 +35,8 @@ type Tracer struct {
 	Node   string
 	// Traffic gives the node's current counts for a LoadBalancer.
 	Traffic func(loadBalancer string) (*v1beta1.NodeTraffic, error)
-	// Probing is told of each probe beforehand, so that it does not pass for a client.
-	Probing func(loadBalancer string)
+	// Probing is told of each probe beforehand, so that it does not pass for a client. It gives the pods that refuse the clients.
+	Probing func(loadBalancer string) []netip.Addr
 	Guard   *probe.Guard
 	Log     *slog.Logger
 

@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/binary"
+	"slices"
 
 	"golang.org/x/crypto/chacha20poly1305"
 )
@@ -18,6 +19,7 @@ const (
 	drop
 	ask
 	unable
+	handover
 )
 
 // Message is what one datagram says.
@@ -28,6 +30,16 @@ type Message struct {
 	buckets uint64
 	digests [buckets]uint32
 	claims  []Claim
+	// Services are those of HandedOver.
+	Services []uint64
+}
+
+// HandedOver tells a node that datagrams of these Services have been steered to its pods.
+func HandedOver(services []uint64) (messages []Message) {
+	for some := range slices.Chunk(services, servicesPerMessage) {
+		messages = append(messages, Message{kind: handover, Services: some})
+	}
+	return messages
 }
 
 // Unable is what a speaker that cannot load the programs sends in place of a hello.
@@ -50,10 +62,11 @@ type Envelope struct {
 const (
 	// marker leads each datagram, and tells it from a wrapped packet on the same port.
 	marker = 0xff
-	// claimsPerMessage keeps a datagram within IPv6's smallest MTU, with the longest name.
-	claimsPerMessage = 16
-	claimSize        = len(Key{}) + len(Pod{})
-	fixedSize        = 1 + 1 + 8 + 8 + 1
+	// These two keep a datagram within IPv6's smallest MTU, with the longest name.
+	claimsPerMessage, servicesPerMessage = 16, 112
+
+	claimSize = len(Key{}) + len(Pod{})
+	fixedSize = 1 + 1 + 8 + 8 + 1
 )
 
 var header = []byte{marker, 1}
@@ -88,6 +101,9 @@ func (s Sealer) Seal(e Envelope) []byte {
 	for _, c := range e.claims {
 		plain = append(append(plain, c.Key[:]...), c.Pod[:]...)
 	}
+	for _, id := range e.Services {
+		plain = binary.BigEndian.AppendUint64(plain, id)
+	}
 	head := make([]byte, len(header)+s.aead.NonceSize())
 	nonce := head[copy(head, header):]
 	_, _ = rand.Read(nonce) // It never fails.
@@ -113,6 +129,9 @@ func (s Sealer) Open(datagram []byte) (e Envelope, ok bool) {
 			e.digests[i] = binary.BigEndian.Uint32(plain[4*i:])
 		}
 		return e, true
+	}
+	for ; e.kind == handover && len(plain) >= 8; plain = plain[8:] {
+		e.Services = append(e.Services, binary.BigEndian.Uint64(plain))
 	}
 	for ; len(plain) >= claimSize; plain = plain[claimSize:] {
 		e.claims = append(e.claims, Claim{Key(plain), Pod(plain[len(Key{}):])})

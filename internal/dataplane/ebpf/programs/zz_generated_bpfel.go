@@ -432,6 +432,7 @@ type bpfTraffic struct {
 	PacketsOut  uint64
 	BytesOut    uint64
 	Connections uint64
+	Repeats     uint64
 	Refusals    uint64
 	Answers     uint64
 }

@@ -26,6 +26,8 @@ const (
 	Outbound
 	// Refusals are among Inbound's replies. They are read later, so that none passes for an answer.
 	Refusals
+	// Repeats are Inbound's SYNs on flows that have had a reply.
+	Repeats
 	// Begun are the first packets of Inbound flows, and Passed those that got through the node's other rules.
 	Begun
 	Passed
@@ -54,7 +56,7 @@ type tallySets struct{ byAddress, byPodSet, byPod set }
 
 var tallies, tallyOf = func() (all [Unproxied + 1]tallySets, of map[set]Tally) {
 	of = map[set]Tally{countersByPort: Inbound}
-	for i, name := range []string{"inbound", "outbound", "refusals", "begun", "passed", "direct-begun", "direct-passed", "denied", "unserved", "unproxied"} {
+	for i, name := range []string{"inbound", "outbound", "refusals", "repeats", "begun", "passed", "direct-begun", "direct-passed", "denied", "unserved", "unproxied"} {
 		counters := func(suffix string, columns ...column) set {
 			s := define(layout{name: "count-" + name + suffix, key: columns, learned: maxCounters, counts: true})
 			of[s] = Tally(i)
@@ -98,6 +100,13 @@ func (p *program) counted(t Tally, w way) clause {
 	return tallies[t].byAddress.has(w.service.addr, w.pod, w.service.protocol, ctDirection)
 }
 
+// countedQuickly is counted for Inbound, with the protocol from the IP header, which the kernel reads without a call.
+// An ICMP error's flow has another protocol than that.
+func (p *program) countedQuickly() clause {
+	w, protocol := p.inbound, payload(expr.PayloadBaseNetworkHeader, choose[uint32](p.family, 9, 6), 1, checksum{})
+	return append(protocol.isNot(p.icmp()), tallies[Inbound].byAddress.has(w.service.addr, w.pod, protocol, ctDirection)...)
+}
+
 // count counts a packet of a flow, if that is a Service's.
 func (p *program) count(t Tally, w way) clause {
 	sets := tallies[t]
@@ -111,7 +120,7 @@ func (p *program) count(t Tally, w way) clause {
 		if t == Outbound { // On a node's address, what the CNI masquerades would have the same key.
 			isOurs = poolAddresses.has(w.service.addr)
 		}
-		c.rule(isOurs, sharedAddresses.lacks(w.service.addr), sharedPods.lacks(w.service.addr, w.pod),
+		c.rule(isOurs, sharedAddresses.lacks(w.service.addr), sharedPods.lacks(w.service.addr, w.pod, w.service.protocol),
 			clearPodSet, sets.byAddress.count(w.service.addr, w.pod, w.service.protocol, ctDirection), back)
 		if t == Inbound {
 			w.service.byPort(c, isLaterInbound, countersByPort.count(w.portKey()...), clearPodSet, back)
@@ -121,11 +130,14 @@ func (p *program) count(t Tally, w way) clause {
 	}))
 }
 
-// countRefusals adds the rules that count a pod's resets, and the errors that say it is unreachable.
-func (p *program) countRefusals(c *chain, w way) {
+// countFailures adds the rules that count a pod's resets, the errors that say it is unreachable, and the SYNs of clients that missed its answer.
+func (p *program) countFailures(c *chain, w way) {
 	const fragmentationNeeded = 4
 	isReply := ctDirection.is(byte(expr.CtDirReply))
-	c.rule(l4protocol.is(unix.IPPROTO_TCP), tcpFlags.masked(rst).is(rst), isReply, p.count(Refusals, w))
+	c.rule(l4protocol.is(unix.IPPROTO_TCP), tcpFlags.masked(syn|rst).isNot(0), jump(p.chain("syn-or-reset", func(c *chain) {
+		c.rule(l4protocol.is(unix.IPPROTO_TCP), tcpFlags.masked(rst).is(rst), isReply, p.count(Refusals, w))
+		c.rule(l4protocol.is(unix.IPPROTO_TCP), tcpFlags.masked(syn|ack|rst).is(syn), ctStatus.hasAny(statusSeenReply), p.count(Repeats, w))
+	})))
 	unreachable := choose(p.family, append(icmpType.is(3), transport(1, 1, checksum{}).isNot(fragmentationNeeded)...), icmpType.is(1))
 	c.rule(l4protocol.is(p.icmp()), unreachable, isReply, p.count(Refusals, w))
 }

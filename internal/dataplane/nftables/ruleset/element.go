@@ -62,9 +62,9 @@ func Proxied(addr netip.Addr, protocol ports.Protocol, port uint16, service PodS
 	return []Element{key(proxied).done(), key(proxiedServices).number(uint32(service)).done()}
 }
 
-// SharedPod says that pod is behind several Services on addr, so that their packets are counted by listener.
-func SharedPod(addr, pod netip.Addr) Element {
-	return build(sharedPods, addr).addr(addr).addr(pod).done()
+// SharedPod says that pod is behind several Services on addr in one protocol, so that their packets are counted by listener.
+func SharedPod(addr, pod netip.Addr, protocol ports.Protocol) Element {
+	return build(sharedPods, addr).addr(addr).addr(pod).protocol(protocol).done()
 }
 
 // SharedAddress is SharedPod for all pods.

@@ -47,7 +47,7 @@ func (p *program) uncountedPacket() *chain {
 func (p *program) inboundPacket() *chain {
 	return p.chain("inbound-packet", func(c *chain) {
 		c.rule(skipsRefresh)
-		p.countRefusals(c, p.inbound)
+		p.countFailures(c, p.inbound)
 		c.rule(goTo(p.refresh(p.inbound)))
 	})
 }

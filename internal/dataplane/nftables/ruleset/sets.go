@@ -51,7 +51,7 @@ var (
 	proxied             = define(layout{name: "proxied", key: key{address, protocol, port}})
 	proxiedServices     = define(layout{name: "proxied-services", key: key{address, protocol, port}, value: podSet})
 	restrictedAddresses = define(layout{name: "restricted-addresses", key: key{address}})
-	sharedPods          = define(layout{name: "shared-pods", key: key{address, address}})
+	sharedPods          = define(layout{name: "shared-pod-protocols", key: key{address, address, protocol}})
 	sharedAddresses     = define(layout{name: "shared-addresses", key: key{address}})
 	sharedDirectPods    = define(layout{name: "shared-direct-pods", key: key{address}})
 	egressPods          = define(layout{name: "egress-pods", key: key{address}})

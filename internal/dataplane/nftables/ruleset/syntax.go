@@ -35,6 +35,7 @@ const (
 const (
 	checksumSCTP       = 2
 	dynsetDelete       = 2
+	statusSeenReply    = 1 << 1
 	statusConfirmed    = 1 << 3
 	statusSourceNAT    = 1 << 4
 	statusDestNAT      = 1 << 5

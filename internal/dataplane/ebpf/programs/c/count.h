@@ -48,7 +48,9 @@ INLINE void count(struct __sk_buff *skb, struct packet *p)
 	if (p->is.inbound) {
 		__sync_fetch_and_add(&row->packets_in, packets);
 		__sync_fetch_and_add(&row->bytes_in, bytes);
-		if (p->is.opened || p->is.begins)
+		if (p->is.begins && p->flow.flags & FLOW_ANSWERED)
+			__sync_fetch_and_add(&row->repeats, 1);
+		else if (p->is.opened || p->is.begins)
 			__sync_fetch_and_add(&row->connections, 1);
 		else if (p->flow.kind == FLOW_STEERED && p->flow.flags & FLOW_WITNESSED && p->flow.packets == 2 && p->is.connection)
 			__sync_fetch_and_add(&row->answers, 1);

@@ -91,7 +91,8 @@ struct traffic_key {
 // Bytes are counted from the IP header on.
 struct traffic {
 	__u64 packets_in, bytes_in, packets_out, bytes_out;
-	__u64 connections; // each SYN or INIT, and other flows that clients began with a pod here
+	__u64 connections; // each SYN or INIT but the repeats, and other flows that clients began with a pod here
+	__u64 repeats;     // the SYNs and INITs that came again although the pod had answered
 	__u64 refusals;    // resets and "unreachable" errors, which are among packets_out
 	__u64 answers;     // the rest of packets_out but egress; when steered, the handshakes that clients completed
 };
