@@ -157,7 +157,7 @@ func Start(t T, options Options) *Lab {
 	l.buildNetwork()
 	l.Controller = l.Process(l.Control, "controller", Binary(), slices.Concat(
 		[]string{"controller", "--namespace", Namespace}, options.ControllerArgs)...)
-	l.Controller.Env = []string{"KUBECONFIG=" + l.Kubeconfig("controller")}
+	l.Controller.Env = l.environment("controller")
 	for range options.Nodes {
 		l.addNode()
 	}
@@ -172,6 +172,11 @@ func Start(t T, options Options) *Lab {
 		n.waitForProxy()
 	}
 	return l
+}
+
+// environment leaves our programs to collect garbage as they do by default, whatever the caller has set for the others.
+func (l *Lab) environment(user string) []string {
+	return []string{"KUBECONFIG=" + l.Kubeconfig(user), "GOGC="}
 }
 
 // StartOurs starts the controller and every speaker, and waits until they are ready.

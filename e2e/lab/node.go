@@ -92,7 +92,7 @@ func (l *Lab) addNode() *Node {
 
 	n.Speaker = l.Process(ns, "speaker-"+n.Name, Binary(), slices.Concat(
 		[]string{"speaker", "--namespace", Namespace, "--node-name", n.Name}, l.options.SpeakerArgs)...)
-	n.Speaker.Env = []string{"KUBECONFIG=" + l.Kubeconfig("speaker")}
+	n.Speaker.Env = l.environment("speaker")
 	n.KubeProxy = l.Process(ns, "kube-proxy-"+n.Name, "kube-proxy", "--kubeconfig="+l.Kubeconfig("kube-proxy"),
 		"--hostname-override="+n.Name, "--proxy-mode="+string(l.options.Proxy), "--cluster-cidr="+podNet,
 		"--conntrack-max-per-core=0", "--oom-score-adj=0")
