@@ -28,7 +28,6 @@ type Judge struct {
 
 	agenda  *agenda.Agenda
 	cluster *source.Cluster
-	planOf  func(agenda.Key) *balancer.Plan
 	// Config was made from these.
 	objects      *config.Objects
 	metalLBPools map[string]*netipx.IPSet
@@ -42,8 +41,8 @@ type Judge struct {
 }
 
 // NewJudge returns a Judge that has no Config until its first Step.
-func NewJudge(a *agenda.Agenda, cluster *source.Cluster, planOf func(agenda.Key) *balancer.Plan) *Judge {
-	return &Judge{agenda: a, cluster: cluster, planOf: planOf}
+func NewJudge(a *agenda.Agenda, cluster *source.Cluster) *Judge {
+	return &Judge{agenda: a, cluster: cluster}
 }
 
 // Step judges again if the objects have changed, or the Services that show whose MetalLB's objects are.
@@ -190,9 +189,9 @@ func (j *Judge) evidence() metalLBEvidence {
 		}
 	}
 	for key, s := range c.Services {
-		if plan := j.planOf(key); plan != nil {
+		if s.Plan != nil {
 			// By the pool's name too, since MetalLB's pool may have been widened over an address of ours.
-			evidence.ours = slices.ContainsFunc(plan.Addresses, func(a balancer.Address) bool { return pools[a.Pool] != nil && pools[a.Pool].Contains(a.IP) })
+			evidence.ours = slices.ContainsFunc(s.Plan.Addresses, func(a balancer.Address) bool { return pools[a.Pool] != nil && pools[a.Pool].Contains(a.IP) })
 		} else if _, other := c.Others[key]; !other {
 			evidence.ours = s.Asks(c.Class) && slices.ContainsFunc(s.Shown(), inPools)
 		}

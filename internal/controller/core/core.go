@@ -7,7 +7,6 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime"
 
-	"github.com/lb-controller/lb-controller/internal/balancer"
 	"github.com/lb-controller/lb-controller/internal/controller/agenda"
 	"github.com/lb-controller/lb-controller/internal/controller/configuration"
 	"github.com/lb-controller/lb-controller/internal/controller/frontend"
@@ -35,14 +34,13 @@ type Core struct {
 func New(settings source.Settings) (c *Core, err error) {
 	a := agenda.New()
 	c = &Core{agenda: a, cluster: source.New(settings, a)}
-	planOf := func(key agenda.Key) *balancer.Plan { return c.planner.PlanOf(key) }
-	c.judge, c.ledger = configuration.NewJudge(a, c.cluster, planOf), frontend.NewLedger(a, c.cluster)
+	c.judge, c.ledger = configuration.NewJudge(a, c.cluster), frontend.NewLedger(a, c.cluster)
 	var onCloud *cloud.Cloud
 	if settings.Provider != nil {
 		onCloud = cloud.New(a, c.cluster, c.ledger)
 		c.front = onCloud
 	} else {
-		c.front = metal.New(a, c.cluster, c.judge, c.ledger, planOf)
+		c.front = metal.New(a, c.cluster, c.judge, c.ledger)
 	}
 	if c.planner, err = planner.New(a, c.cluster, c.judge, c.ledger, c.front); err != nil {
 		return nil, err

@@ -44,8 +44,6 @@ type Planner struct {
 // Entry is what was decided for one Service name. Other packages only read it.
 type Entry struct {
 	*source.Service
-	// Plan is the last good plan, or nil.
-	Plan                *balancer.Plan
 	Accepted, Allocated service.Check
 	Warnings            []service.Problem
 	// Undecided is true while the verdict waits a moment for a probe.
@@ -90,14 +88,6 @@ func New(a *agenda.Agenda, cluster *source.Cluster, judge *configuration.Judge, 
 
 // Entry is nil for a Service that has not been planned.
 func (p *Planner) Entry(key agenda.Key) *Entry { return p.entries[key] }
-
-// PlanOf is a Service's last good plan, or nil.
-func (p *Planner) PlanOf(key agenda.Key) *balancer.Plan {
-	if e := p.entries[key]; e != nil {
-		return e.Plan
-	}
-	return nil
-}
 
 // HasRanged reports whether a ranged Service has the address.
 func (p *Planner) HasRanged(ip netip.Addr) bool { return p.rangedOn[ip] > 0 }

@@ -50,8 +50,18 @@ type Service struct {
 	Object     *corev1.Service
 	Stored     *balancer.Stored
 	StoredMeta metav1.ObjectMeta
+	// Plan is the last good plan, or nil. Only the planner sets it.
+	Plan *balancer.Plan
 	// SlicesDueBy is when its EndpointSlices will have caught up with it.
 	SlicesDueBy time.Time
+}
+
+// PlanOf is a Service's last good plan, or nil.
+func (c *Cluster) PlanOf(key agenda.Key) *balancer.Plan {
+	if s := c.Services[key]; s != nil {
+		return s.Plan
+	}
+	return nil
 }
 
 // News is what later stages need to know of one batch of changes.

@@ -78,7 +78,7 @@ func (m *Metal) othersEgressPorts(o frontend.Order, plan *balancer.Plan) (others
 	}
 	for _, ip := range plan.IPs() {
 		for _, key := range m.ledger.Holders(ip) {
-			if next := m.planOf(key); key != o.Key && next != nil {
+			if next := m.cluster.PlanOf(key); key != o.Key && next != nil {
 				add(next)
 			}
 			if s := m.cluster.Services[key]; key != o.Key && s != nil && s.Stored != nil {
@@ -92,7 +92,7 @@ func (m *Metal) othersEgressPorts(o frontend.Order, plan *balancer.Plan) (others
 // replanEgress follows a change of the nodes.
 func (m *Metal) replanEgress() {
 	for key := range m.withEgress {
-		if m.planOf(key) == nil {
+		if m.cluster.PlanOf(key) == nil {
 			delete(m.withEgress, key)
 		} else {
 			m.agenda.Replan(key)

@@ -35,7 +35,6 @@ type Metal struct {
 	cluster *source.Cluster
 	judge   *configuration.Judge
 	ledger  *frontend.Ledger
-	planOf  func(agenda.Key) *balancer.Plan
 	probes  *probes
 	// probingSince is when each Service began to wait for a probe.
 	probingSince map[agenda.Key]time.Time
@@ -46,10 +45,10 @@ type Metal struct {
 	speakersLate, exchangeDue bool
 }
 
-// New returns the front end. planOf gives a Service's last good plan.
-func New(a *agenda.Agenda, cluster *source.Cluster, judge *configuration.Judge, ledger *frontend.Ledger, planOf func(agenda.Key) *balancer.Plan) *Metal {
+// New returns the front end.
+func New(a *agenda.Agenda, cluster *source.Cluster, judge *configuration.Judge, ledger *frontend.Ledger) *Metal {
 	return &Metal{
-		agenda: a, cluster: cluster, judge: judge, ledger: ledger, planOf: planOf,
+		agenda: a, cluster: cluster, judge: judge, ledger: ledger,
 		probes: newProbes(a, cluster.Log, ledger), probingSince: map[agenda.Key]time.Time{}, withEgress: map[agenda.Key]bool{},
 	}
 }
@@ -77,7 +76,7 @@ func (m *Metal) Observe(changes source.Changes) {
 	m.ledger.Occupy("wire", m.probes.findings(m.isServed))
 	for key, refused := range m.ledger.Waiting {
 		// One that waits and was not refused lacks a probe, or its second family.
-		if refused == nil || refused.Request.Pods > 0 || !m.probingSince[key].IsZero() || len(m.planOf(key).Unprobed()) > 0 {
+		if refused == nil || refused.Request.Pods > 0 || !m.probingSince[key].IsZero() || len(m.cluster.PlanOf(key).Unprobed()) > 0 {
 			m.agenda.Replan(key)
 		}
 	}
@@ -267,7 +266,7 @@ func (m *Metal) isServed(ip netip.Addr) bool { return m.anyHolder(ip, false) }
 // anyHolder reports whether a plan has the address, and has it unprobed or not.
 func (m *Metal) anyHolder(ip netip.Addr, unprobed bool) bool {
 	return slices.ContainsFunc(m.ledger.Holders(ip), func(key agenda.Key) bool {
-		plan := m.planOf(key)
+		plan := m.cluster.PlanOf(key)
 		return plan != nil && slices.ContainsFunc(plan.Addresses, func(a balancer.Address) bool { return a.IP == ip && a.Unprobed == unprobed })
 	})
 }
@@ -286,7 +285,7 @@ func (m *Metal) Finish() {
 	var movers []providers.Balancer
 	var pressing []netip.Addr
 	for _, s := range m.cluster.ByAge(agenda.Sorted(m.ledger.Waiting)) {
-		pressing = append(pressing, m.planOf(s.Key).Unprobed()...)
+		pressing = append(pressing, s.Plan.Unprobed()...)
 		if refused := m.ledger.Waiting[s.Key]; refused != nil {
 			pressing = append(pressing, slices.DeleteFunc(slices.Clone(refused.Request.Addresses), func(ip netip.Addr) bool {
 				return len(m.ledger.Pools.Holders(ip)) > 0 || m.ledger.Pools.Occupant(ip) != ""
