@@ -28,6 +28,22 @@ func TestNoRouteIsStatelessWhileANodeLacksThePrograms(t *testing.T) {
 	}
 }
 
+func TestNoAddressLeavesEarlyWhileANodeLacksThePrograms(t *testing.T) {
+	all, m := newServices(), newMembership(&turn{})
+	all.set("web", &balancer.Stored{Name: "web", Plan: &newScene().plan})
+	all.byName["web"].slices = cluster.Slices{{Endpoints: []cluster.Endpoint{newScene().pod}}}
+	m.Config, m.shuttingDown = &newScene().config, []string{"first"}
+	for _, name := range []string{"first", "second"} {
+		m.Nodes = append(m.Nodes, election.Node{Name: name, Live: true, Labels: map[string]string{"name": name}})
+	}
+	for want, lacking := range map[string]map[string]bool{"second": nil, "first": {"second": true}} {
+		m.noPrograms = lacking
+		if got := newPoll(m, all.sharers("web"), 0, nil).layer2Winner; got != want {
+			t.Errorf("with no programs on %v, %q wins; want %q", lacking, got, want)
+		}
+	}
+}
+
 func TestOneRunningNeighbourStandsIn(t *testing.T) {
 	peers := map[string]gossip.Peer{
 		"held": {State: gossip.Held}, "also-held": {State: gossip.Held}, "dead": {State: gossip.Down},

@@ -24,7 +24,8 @@ func newPoll(m *membership, sharers []*service, index int, steers func(name stri
 		m.Nodes[i].Live = slices.ContainsFunc(sharers, func(s *service) bool { return s.sets[index].among(s.recorded(m.Nodes[i].Name).Layer2) })
 	}
 	var spared []string
-	if !slices.ContainsFunc(sharers, func(s *service) bool { return !s.Direct() }) {
+	// A node without the programs serves direct as nat, whose connections a move would cut.
+	if len(m.noPrograms) == 0 && !slices.ContainsFunc(sharers, func(s *service) bool { return !s.Direct() }) {
 		spared = m.shuttingDown
 	}
 	p.layer2 = p.sparing(spared, m.Electorate, election.Electorate.Layer2)

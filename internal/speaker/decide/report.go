@@ -134,7 +134,11 @@ func (r *reporter) write(status v1beta1.SpeakerStatus, roles *roles, joined bool
 	}
 	// A death alone is no cause to write: every node would. Whoever takes over says it then.
 	accusationsDue := take(&r.defend) && len(unreachable) > len(r.unreachable) || len(within(r.unreachable, unreachable)) < len(r.unreachable)
-	if r.written && !accusationsDue && reflect.DeepEqual(status, r.facts) && !r.progressIsDue(owed, roles.services, joined) {
+	facts := r.facts
+	if len(roles.due) > 0 {
+		facts.Layer2Addresses = status.Layer2Addresses // It can go with the role that waits for conntrack.
+	}
+	if r.written && !accusationsDue && reflect.DeepEqual(status, facts) && !r.progressIsDue(owed, roles.services, joined) {
 		return nil
 	}
 	r.facts, r.progress, r.unreachable, r.written = status, nextProgress(r.progress, owed), unreachable, true

@@ -39,6 +39,17 @@ func TestWhichProgressCausesAWrite(t *testing.T) {
 	}
 }
 
+func TestTheCountOfAddressesWaitsForTheirRoles(t *testing.T) {
+	r, waiting := &reporter{written: true}, &roles{services: newServices(), due: map[string]bool{"a": true}}
+	status := v1beta1.SpeakerStatus{Layer2Addresses: 1}
+	if written := r.write(status, waiting, true); written != nil {
+		t.Errorf("%+v is written ahead of the role", written)
+	}
+	if clear(waiting.due); r.write(status, waiting, true) == nil {
+		t.Error("the count is never written")
+	}
+}
+
 func TestABacklogDrainsInFewWrites(t *testing.T) {
 	const backlog, neverCopied = 10000, 100
 	owed := map[string]v1beta1.Progress{}
