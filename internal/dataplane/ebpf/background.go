@@ -13,6 +13,7 @@ import (
 	"github.com/lb-controller/lb-controller/internal/dataplane/ebpf/owners"
 	"github.com/lb-controller/lb-controller/internal/dataplane/ebpf/programs"
 	"github.com/lb-controller/lb-controller/internal/dataplane/ebpf/uplinks"
+	"github.com/lb-controller/lb-controller/internal/dataplane/pace"
 )
 
 const (
@@ -22,12 +23,6 @@ const (
 	busySweepInterval = 500 * time.Millisecond
 	idleSweepInterval = 10 * time.Second
 	surveyInterval    = 10 * time.Second
-	// Work that recurs is followed by a rest of restFactor times its length, within these bounds.
-	restFactor   = 10
-	shortestRest = 20 * time.Millisecond
-	longestRest  = 2 * time.Second
-	// restCredit is the rest that may be skipped, so that a few changes never wait.
-	restCredit = 5 * time.Second
 	// maxNotices bounds the peers' claims, as the two maps for them do.
 	maxNotices = 131072 + 65536
 )
@@ -68,8 +63,7 @@ type background struct {
 // chore is work that recurs.
 type chore struct {
 	due, rested time.Time
-	// repaid is when it would have rested enough, with no credit.
-	repaid time.Time
+	rest        pace.Rest
 }
 
 func (c *chore) next() time.Time {
@@ -86,8 +80,9 @@ func (c *chore) do(work func() time.Duration) {
 	if start := time.Now(); !start.Before(c.next()) {
 		c.due = start.Add(work())
 		now := time.Now()
-		owed := min(max(0, c.repaid.Sub(now))+restFactor*now.Sub(start), restCredit+longestRest)
-		c.repaid, c.rested = now.Add(owed), now.Add(max(shortestRest, owed-restCredit))
+		c.rest.Credit, c.rest.Longest = 5*time.Second, 2*time.Second
+		c.rest.Worked(now, now.Sub(start))
+		c.rested = now.Add(c.rest.Left(now))
 	}
 }
 

@@ -210,7 +210,7 @@ func (b *Backend) raise(flag *atomic.Bool) {
 func (b *Backend) sweep(s suspects) (judged bool, err error) {
 	defer prometheus.NewTimer(b.metrics.repairSeconds).ObserveDuration()
 	judged = true
-	deleted, err := b.repair.flows.Sweep(slices.Collect(maps.Keys(s)), func(flow conntrack.Flow) bool {
+	deleted, err := b.repair.flows.Sweep(slices.Collect(maps.Keys(s.addresses)), s.formerPods, func(flow conntrack.Flow) bool {
 		if !s.cover(flow) {
 			return false
 		}

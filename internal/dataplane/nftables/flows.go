@@ -4,6 +4,7 @@ import (
 	"iter"
 	"maps"
 	"net/netip"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -15,7 +16,11 @@ import (
 
 // suspects are the addresses whose conntrack entries may be wrong. An entry keeps the translation that
 // its first packet got, and a UDP stream keeps its entry alive for good.
-type suspects map[netip.Addr]removal
+type suspects struct {
+	addresses map[netip.Addr]removal
+	// formerPods have stopped serving some Service. Their clients hear nothing until their entries are gone.
+	formerPods []netip.Addr
+}
 
 // removal is what has left the rules of an address. It tells which translations were ours.
 type removal struct {
@@ -24,7 +29,7 @@ type removal struct {
 }
 
 func suspectsOf(addresses map[netip.Addr]bool, removed []ruleset.Element) suspects {
-	s, listeners, identities := suspects{}, map[netip.Addr][]ports.Span{}, map[netip.Addr][]ports.Span{}
+	s, listeners, identities := suspects{addresses: map[netip.Addr]removal{}}, map[netip.Addr][]ports.Span{}, map[netip.Addr][]ports.Span{}
 	wasExclusive := map[netip.Addr]bool{}
 	for _, e := range removed {
 		if addr, span, ok := e.AsListener(); ok {
@@ -33,27 +38,31 @@ func suspectsOf(addresses map[netip.Addr]bool, removed []ruleset.Element) suspec
 			identities[addr] = append(identities[addr], span)
 		} else if addr, ok := e.AsPoolAddress(); ok {
 			wasExclusive[addr] = true
+		} else if pod, ok := e.AsMember(); ok {
+			s.formerPods = append(s.formerPods, pod)
 		}
 	}
+	slices.SortFunc(s.formerPods, netip.Addr.Compare)
+	s.formerPods = slices.Compact(s.formerPods)
 	for _, some := range []iter.Seq[netip.Addr]{maps.Keys(addresses), maps.Keys(listeners), maps.Keys(identities), maps.Keys(wasExclusive)} {
 		for addr := range some {
-			s[addr] = removal{wasExclusive[addr], ports.NewSet(listeners[addr]...), ports.NewSet(identities[addr]...)}
+			s.addresses[addr] = removal{wasExclusive[addr], ports.NewSet(listeners[addr]...), ports.NewSet(identities[addr]...)}
 		}
 	}
 	return s
 }
 
 func (s suspects) cover(flow conntrack.Flow) bool {
-	_, inbound := s[flow.Destination.Addr()]
-	_, outbound := s[flow.Source.Addr()]
+	_, inbound := s.addresses[flow.Destination.Addr()]
+	_, outbound := s.addresses[flow.Source.Addr()]
 	return inbound || outbound
 }
 
 func (s suspects) isWrong(flow conntrack.Flow, state *dataplane.State) bool {
-	if gone, ok := s[flow.Destination.Addr()]; ok && wrongInbound(flow, state, gone) {
+	if gone, ok := s.addresses[flow.Destination.Addr()]; ok && wrongInbound(flow, state, gone) {
 		return true
 	}
-	gone, ok := s[flow.Source.Addr()]
+	gone, ok := s.addresses[flow.Source.Addr()]
 	return ok && wrongOutbound(flow, state, gone)
 }
 

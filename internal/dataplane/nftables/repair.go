@@ -9,16 +9,7 @@ import (
 
 	"github.com/lb-controller/lb-controller/internal/dataplane/nftables/conntrack"
 	"github.com/lb-controller/lb-controller/internal/dataplane/nftables/ruleset"
-)
-
-const (
-	// gatherTime lets a LoadBalancer and its EndpointSlices, which come apart, share one sweep.
-	gatherTime = 20 * time.Millisecond
-	// restFactor is how many times as long as a sweep took the next one waits.
-	restFactor = 10
-	// restCredit is the rest that may be skipped, so that a few changes never wait.
-	restCredit  = time.Second
-	longestRest = 500 * time.Millisecond
+	"github.com/lb-controller/lb-controller/internal/dataplane/pace"
 )
 
 // repair brings conntrack in line in the background, so that no change waits for a large table.
@@ -61,7 +52,7 @@ func (r *repair) awaits(addr netip.Addr) bool {
 }
 
 func (r *repair) run(ctx context.Context, sweep func(suspects) (judged bool, err error), done func()) {
-	var p pace
+	rest := pace.Rest{Credit: time.Second, Longest: 500 * time.Millisecond}
 	for {
 		select {
 		case <-ctx.Done():
@@ -71,13 +62,13 @@ func (r *repair) run(ctx context.Context, sweep func(suspects) (judged bool, err
 		select {
 		case <-ctx.Done():
 			return
-		case <-time.After(p.wait(time.Now())):
+		case <-time.After(rest.Left(time.Now())):
 		}
 		start := time.Now()
 		if r.once(sweep) {
-			p.worked(time.Now(), time.Since(start))
+			rest.Worked(time.Now(), time.Since(start))
 		} else {
-			p.restUntil = time.Now().Add(longestRest)
+			rest.Worked(time.Now(), rest.Longest) // A failure earns the longest rest.
 		}
 		done()
 	}
@@ -91,7 +82,7 @@ func (r *repair) once(sweep func(suspects) (bool, error)) bool {
 	r.mu.Unlock()
 	var err error
 	judged := true
-	if s := suspectsOf(addresses, removed); len(s) > 0 {
+	if s := suspectsOf(addresses, removed); len(s.addresses) > 0 {
 		judged, err = sweep(s)
 	}
 	r.mu.Lock()
@@ -110,15 +101,4 @@ func signal(c chan<- struct{}) {
 	case c <- struct{}{}:
 	default:
 	}
-}
-
-// pace spaces out the sweeps. Each reads all of conntrack, which costs the same for one Service as for a thousand.
-type pace struct{ restUntil time.Time }
-
-// wait is how long a sweep that is wanted now must wait.
-func (p *pace) wait(now time.Time) time.Duration { return max(gatherTime, p.restUntil.Sub(now)) }
-
-// worked notes a sweep that has just ended.
-func (p *pace) worked(now time.Time, took time.Duration) {
-	p.restUntil = now.Add(min(max(p.restUntil.Sub(now), -restCredit)+restFactor*took, longestRest))
 }

@@ -52,9 +52,9 @@ func (t *Table) Close() {
 }
 
 // Sweep deletes the flows that are wrong, and counts them. It asks at least about those that began
-// from or to one of the addresses, and with none given about all.
-func (t *Table) Sweep(addresses []netip.Addr, wrong func(Flow) bool) (deleted int, err error) {
-	for _, request := range t.requests(addresses) {
+// from or to one of the addresses, and with none given about all. Those that lead to an urgent pod come first.
+func (t *Table) Sweep(addresses, urgentPods []netip.Addr, wrong func(Flow) bool) (deleted int, err error) {
+	for _, request := range t.requests(addresses, urgentPods) {
 		count, err := t.sweep(request, wrong)
 		if deleted += count; err != nil {
 			return deleted, err

@@ -23,29 +23,48 @@ const (
 	statsMessage     = unix.NFNL_SUBSYS_CTNETLINK<<8 | 5
 	entriesAttribute = 1
 
-	filterAttribute, originalFlagsAttribute = 25, 1
-	bySource, byDestination                 = 1, 2
+	filterAttribute, originalFlagsAttribute, replyFlagsAttribute = 25, 1, 2
+	bySource, byDestination                                      = 1, 2
 )
 
-// requests are the dumps that cover the addresses' flows.
-func (t *Table) requests(addresses []netip.Addr) (requests [][]byte) {
-	if len(addresses) == 0 || len(addresses) > fewAddresses || t.size() < largeTable {
-		return [][]byte{header(unix.AF_UNSPEC)}
-	}
-	for _, end := range []struct {
-		attribute uint16
-		flag      uint32
-	}{{nl.CTA_IP_V4_DST, byDestination}, {nl.CTA_IP_V4_SRC, bySource}} {
-		for _, address := range addresses {
-			if address.Is4() {
-				tuple := nlsock.Append(nil, nl.CTA_TUPLE_IP|unix.NLA_F_NESTED, nlsock.Append(nil, end.attribute, address.AsSlice()))
-				flags := nlsock.Append(nil, originalFlagsAttribute, binary.NativeEndian.AppendUint32(nil, end.flag))
-				request := nlsock.Append(header(unix.AF_INET), nl.CTA_TUPLE_ORIG|unix.NLA_F_NESTED, tuple)
-				requests = append(requests, nlsock.Append(request, filterAttribute|unix.NLA_F_NESTED, flags))
-			}
+// filter picks the flows with some IPv4 address at one end of one direction.
+type filter struct {
+	tuple, flagsAttribute, address uint16
+	flag                           uint32
+}
+
+var (
+	begunTo    = filter{nl.CTA_TUPLE_ORIG, originalFlagsAttribute, nl.CTA_IP_V4_DST, byDestination}
+	begunFrom  = filter{nl.CTA_TUPLE_ORIG, originalFlagsAttribute, nl.CTA_IP_V4_SRC, bySource}
+	answeredBy = filter{nl.CTA_TUPLE_REPLY, replyFlagsAttribute, nl.CTA_IP_V4_SRC, bySource}
+)
+
+// requests leaves out IPv6 addresses, since most kernels invert a filter by one.
+func (f filter) requests(addresses []netip.Addr) (requests [][]byte) {
+	for _, address := range addresses {
+		if address.Is4() {
+			tuple := nlsock.Append(nil, nl.CTA_TUPLE_IP|unix.NLA_F_NESTED, nlsock.Append(nil, f.address, address.AsSlice()))
+			flags := nlsock.Append(nil, f.flagsAttribute, binary.NativeEndian.AppendUint32(nil, f.flag))
+			request := nlsock.Append(header(unix.AF_INET), f.tuple|unix.NLA_F_NESTED, tuple)
+			requests = append(requests, nlsock.Append(request, filterAttribute|unix.NLA_F_NESTED, flags))
 		}
 	}
-	// Most kernels invert a filter by IPv6 address.
+	return requests
+}
+
+// requests are the dumps that cover the addresses' flows.
+func (t *Table) requests(addresses, urgentPods []netip.Addr) (requests [][]byte) {
+	size, known := t.size()
+	if known && size == 0 {
+		return nil // Even then a dump walks every bucket.
+	}
+	if size >= largeTable && len(urgentPods) <= fewAddresses {
+		requests = answeredBy.requests(urgentPods)
+	}
+	if size < largeTable || len(addresses) == 0 || len(addresses) > fewAddresses {
+		return append(requests, header(unix.AF_UNSPEC))
+	}
+	requests = slices.Concat(requests, begunTo.requests(addresses), begunFrom.requests(addresses))
 	if slices.ContainsFunc(addresses, netip.Addr.Is6) {
 		requests = append(requests, header(unix.AF_INET6))
 	}
@@ -54,15 +73,15 @@ func (t *Table) requests(addresses []netip.Addr) (requests [][]byte) {
 
 func header(family byte) []byte { return []byte{family, 0, 0, 0} }
 
-// size counts the entries. It is 0 if the kernel does not tell, which only costs time.
-func (t *Table) size() (entries uint32) {
+// size counts the entries. A kernel that does not tell only costs time.
+func (t *Table) size() (entries uint32, known bool) {
 	if _, err := t.conn.Send(netlink.Message{Header: netlink.Header{Type: statsMessage, Flags: netlink.Request}, Data: header(unix.AF_UNSPEC)}); err != nil {
-		return 0
+		return 0, false
 	}
 	_ = t.conn.Read(func(reply netlink.Header, data []byte) {
 		if count := nlsock.Attribute(data[min(headerSize, len(data)):], entriesAttribute); reply.Type == statsMessage && len(count) == 4 {
-			entries = binary.BigEndian.Uint32(count)
+			entries, known = binary.BigEndian.Uint32(count), true
 		}
 	})
-	return entries
+	return entries, known
 }

@@ -141,13 +141,14 @@ func (p *program) natOut() *chain {
 	client, pod := p.source.addr, p.destination.addr
 	fromService := p.translate(expr.NATTypeSourceNAT, flow.addr)
 	return p.chain("nat-out", func(c *chain) {
-		c.rule(leaveIfRestored)
 		c.rule(p.count(Passed, p.inbound))
+		// Most flows come from outside to a pod on this node, and need nothing.
+		c.rule(localPods.has(pod), localPods.lacks(client), inside.lacks(client), accept)
+		c.rule(leaveIfRestored)
 		c.rule(p.find("find-listener-inbound", listeners, flow))
 		c.rule(noPodSet, accept)
 		// Between two nodes each direction is a flow of its own: see natRules.
 		c.rule(podSetIs(Sliced), p.ifOwnSlice("nat-out-slice", flow.addr, p.source, clearPodSet, fromService))
-		// Most flows come from elsewhere to a pod on this node, and need nothing.
 		c.rule(near.has(currentPodSet, pod), near.lacks(currentPodSet, client), clearPodSet, accept)
 		c.rule(near.has(currentPodSet, client), near.has(currentPodSet, pod), clearPodSet, fromService)
 		c.rule(localPods.has(client), clearPodSet, accept)
