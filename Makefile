@@ -27,6 +27,8 @@ GO_TEST = go test -vet=off -count=1 -timeout=20m -exec "$(AS_ROOT)" $(TESTFLAGS)
 UNIT_PACKAGES ?= $(shell go list -f '{{.ImportPath}} {{.TestImports}} {{.XTestImports}}' ./... | awk '/testenv|rapid/ && !/^[^ ]*\/e2e\// { print $$1 }')
 # `make quick` has run these too. They repeat, one at a time, driver calls that the race detector sees in other tests.
 SWEEPS := TestEveryCallMayFail|TestNeverMoreOpenThanAsked
+# Go does not link a test again that `make quick` has kept there.
+QUICK_BINARIES := -ldflags='-s -w' -o bin/quick/race-1/
 LAB_PACKAGES ?= $(shell go list ./e2e/... | grep -v /e2e/kind)
 
 .PHONY: build test demo setup generate generate-api check-generated lint vet unit lab lab-commands clean help
@@ -64,10 +66,11 @@ vet: ## Run go vet alone
 	go vet ./...
 
 unit: setup ## Run in full, with the race detector, the packages of which `make quick` runs only a part
-	CGO_ENABLED=1 $(GO_TEST) -race -skip '$(SWEEPS)' $(UNIT_PACKAGES)
+	CGO_ENABLED=1 $(GO_TEST) $(QUICK_BINARIES) -race -skip '$(SWEEPS)' $(UNIT_PACKAGES)
 
+# The labs take turns by a lock, so the second package only gets linked meanwhile. Its time includes that wait.
 lab: setup lab-commands ## Run the lab scenarios; narrow with LAB_PACKAGES=./e2e/basics TESTFLAGS='-v -run Range'
-	$(GO_TEST) -p 1 $(LAB_PACKAGES)
+	$(GO_TEST) -p 2 $(LAB_PACKAGES)
 
 lab-commands:
 	$(GO_BUILD) -o bin/lab/ ./cmd/lb-controller $(if $(filter %/plugin %/...,$(LAB_PACKAGES)),./cmd/lb-cloud-controller-manager)

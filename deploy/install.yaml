@@ -2626,8 +2626,15 @@ spec:
                   of a Service is answered.
                 properties:
                   answered:
-                    description: Answered are those that another node lists as unanswered,
-                      while this node serves their clients.
+                    description: Answered are those that another node lists in either
+                      way, while this node serves their clients.
+                    items:
+                      type: string
+                    maxItems: 1024
+                    type: array
+                  handedOn:
+                    description: HandedOn are those whose connections this node steers
+                      to others, and never sees completed.
                     items:
                       type: string
                     maxItems: 1024
@@ -2637,7 +2644,7 @@ spec:
                       at this node, and get no answer.
                     items:
                       type: string
-                    maxItems: 96
+                    maxItems: 1024
                     type: array
                 type: object
               answersHealthChecks:
@@ -2968,8 +2975,8 @@ spec:
                 - Failed
                 type: string
               refusing:
-                description: Refusing has the addresses of the pods that the node
-                  blames for refusing the Service's clients.
+                description: Refusing has the addresses of the pods that refuse the
+                  clients' datagrams, while the Service is Unanswered.
                 items:
                   type: string
                 type: array

@@ -14,6 +14,8 @@ out=bin/quick
 
 # internal/testenv then skips what needs more, even for root.
 export LB_TEST_QUICK=1 LB_TEST_REQUIRE=
+# The tests are short-lived, and collecting their garbage would take a fifth of the time.
+export GOGC=${GOGC:-400}
 
 # sets PATTERN... prints numbered sets of the packages that have tests. No two of a set have the same last name.
 sets() {

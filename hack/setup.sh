@@ -142,7 +142,7 @@ install_conda() {
 
 install_go() {
 	local package
-	for package; do GOBIN=$prefix/bin go install "$package"; done
+	for package; do CGO_ENABLED=0 GOBIN=$prefix/bin go install -ldflags='-s -w' "$package"; done
 }
 
 # On Debian 12 this puts the packages of its kernel, Linux 6.1, and of busybox in the current folder.

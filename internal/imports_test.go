@@ -35,7 +35,7 @@ var chains = [][]string{
 // and a back end knows the State and nothing of how it was decided.
 var strangers = [][2]string{
 	{`^internal/controller`, `^(internal|pkg)/speaker|^internal/dataplane`},
-	{`^internal/dataplane/(nftables|ebpf)`, `^internal/speaker/(decide|source)$`},
+	{`^internal/dataplane/(nftables|ebpf)`, `^internal/(speaker/(decide|source|forwarding|routes)|election)$`},
 }
 
 // cores, and all of ours that they import, are pure.

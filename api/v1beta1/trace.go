@@ -113,7 +113,7 @@ type TraceStatus struct {
 	// Obstacle is why the kernel would not route the probe, with the cure.
 	// +optional
 	Obstacle string `json:"obstacle,omitempty"`
-	// Refusing has the addresses of the pods that the node blames for refusing the Service's clients.
+	// Refusing has the addresses of the pods that refuse the clients' datagrams, while the Service is Unanswered.
 	// +optional
 	// +listType=atomic
 	Refusing []string `json:"refusing,omitempty"`
@@ -210,13 +210,17 @@ type TrafficCounts struct {
 }
 
 // AnswerReport lets the speakers agree on whether any client of a Service is answered.
-// Both lists hold names of LoadBalancers, and are empty while all is well.
+// The lists hold names of LoadBalancers, and are empty while all is well.
 type AnswerReport struct {
 	// Unanswered are those whose connections keep arriving at this node, and get no answer.
 	// +optional
-	// +kubebuilder:validation:MaxItems=96
+	// +kubebuilder:validation:MaxItems=1024
 	Unanswered []string `json:"unanswered,omitempty"`
-	// Answered are those that another node lists as unanswered, while this node serves their clients.
+	// HandedOn are those whose connections this node steers to others, and never sees completed.
+	// +optional
+	// +kubebuilder:validation:MaxItems=1024
+	HandedOn []string `json:"handedOn,omitempty"`
+	// Answered are those that another node lists in either way, while this node serves their clients.
 	// +optional
 	// +kubebuilder:validation:MaxItems=1024
 	Answered []string `json:"answered,omitempty"`

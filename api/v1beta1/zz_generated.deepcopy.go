@@ -185,6 +185,11 @@ func (in *AnswerReport) DeepCopyInto(out *AnswerReport) {
 		*out = make([]string, len(*in))
 		copy(*out, *in)
 	}
+	if in.HandedOn != nil {
+		in, out := &in.HandedOn, &out.HandedOn
+		*out = make([]string, len(*in))
+		copy(*out, *in)
+	}
 	if in.Answered != nil {
 		in, out := &in.Answered, &out.Answered
 		*out = make([]string, len(*in))

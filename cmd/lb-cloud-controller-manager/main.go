@@ -20,7 +20,7 @@ import (
 	cliflag "k8s.io/component-base/cli/flag"
 	"k8s.io/klog/v2"
 
-	"github.com/lb-controller/lb-controller/internal/probes"
+	"github.com/lb-controller/lb-controller/internal/healthz"
 	"github.com/lb-controller/lb-controller/internal/version"
 	"github.com/lb-controller/lb-controller/pkg/ccm"
 )
@@ -45,7 +45,7 @@ func run(ctx context.Context) error {
 	}
 	var own cliflag.NamedFlagSets
 	metricsAddress := own.FlagSet("lb-controller").String("metrics-address", ":7958", "address of /metrics, /healthz and /readyz, in plain HTTP; empty for none")
-	metrics := probes.NewRegistry()
+	metrics := healthz.NewRegistry()
 	log := slog.New(logr.ToSlogHandler(klog.Background()))
 	slog.SetDefault(log)
 
@@ -54,7 +54,7 @@ func run(ctx context.Context) error {
 	cmd := app.NewCloudControllerManagerCommand(settings, func(*config.CompletedConfig) cloudprovider.Interface {
 		if *metricsAddress != "" {
 			// A replica that stands by is ready: it is there to take over.
-			go probes.Serve(ctx, *metricsAddress, probes.Checks{Live: cloud.Live}.Handler(metrics, false), log)
+			go healthz.Serve(ctx, *metricsAddress, healthz.Checks{Live: cloud.Live}.Handler(metrics, false), log)
 		}
 		return cloud
 	}, nil, nil, own, ctx.Done())

@@ -141,8 +141,8 @@ spec:
                 - Failed
                 type: string
               refusing:
-                description: Refusing has the addresses of the pods that the node
-                  blames for refusing the Service's clients.
+                description: Refusing has the addresses of the pods that refuse the
+                  clients' datagrams, while the Service is Unanswered.
                 items:
                   type: string
                 type: array

@@ -42,7 +42,7 @@ func (p peering) nodeASN() int {
 // start builds a lab with a pool, an advertisement and a peer, and waits for every session.
 // BFD detects in a second, which a busy machine does not set off.
 func (p peering) start(t *testing.T, speakerArgs ...string) *lab.Lab {
-	l := lab.Start(t, lab.Options{Router: p.router, Proxy: lab.NoProxy, SpeakerArgs: speakerArgs})
+	l := lab.Start(t, lab.Options{Router: p.router, RouterOff: true, Proxy: lab.NoProxy, SpeakerArgs: speakerArgs})
 	p.configureRouter(l)
 	l.Applyf(`
 {apiVersion: lb-controller.dev/v1beta1, kind: IPAddressPool, metadata: {name: routed}, spec: {addresses: [203.0.113.0/24, "2001:db8:3::/112"], avoidBuggyIPs: true}}

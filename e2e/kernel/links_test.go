@@ -73,16 +73,19 @@ func (c *cluster) ipvs() {
 	c.guest.waitHTTP("http://127.0.0.1:10256/healthz")
 	web, dns := c.Addresses("web"), c.Addresses("dns")
 	testenv.Eventually(c.t, slowly, func() error {
+		// kube-proxy adds the addresses long before its pass ends, and a command in the guest would hold that up.
+		_, v4 := c.Outside.Probe(lab.TCP, web[0], 80)
+		_, v6 := c.Outside.Probe(lab.TCP, web[1], 80)
+		if err := errors.Join(v4, v6); err != nil {
+			return err
+		}
 		listed := c.guest.shell("ip -oneline addr | grep kube-ipvs0 || true")
 		for _, vip := range slices.Concat(web, dns) {
 			if !strings.Contains(listed, vip.String()+"/") {
 				return fmt.Errorf("kube-ipvs0 lacks %s", vip)
 			}
 		}
-		// kube-proxy adds the addresses long before its pass ends.
-		_, v4 := c.Outside.Probe(lab.TCP, web[0], 80)
-		_, v6 := c.Outside.Probe(lab.TCP, web[1], 80)
-		return errors.Join(v4, v6)
+		return nil
 	})
 	for i := range web {
 		c.reaches(c.Outside, lab.TCP, web[i], 80, c.Pod("web"), 8080)

@@ -43,7 +43,7 @@ engine=${LB_KIND_ENGINE:-$(docker_answers && echo docker || echo private)}
 
 mkdir -p "$LB_KIND_CACHE"
 [[ $(kind version -q 2>/dev/null) == "${kind_version#v}" ]] ||
-	GOBIN=$LB_KIND_CACHE/bin go install sigs.k8s.io/kind@$kind_version
+	CGO_ENABLED=0 GOBIN=$LB_KIND_CACHE/bin go install -ldflags='-s -w' sigs.k8s.io/kind@$kind_version
 
 wrapper=()
 if [[ $engine == private ]]; then

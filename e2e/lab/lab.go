@@ -106,6 +106,8 @@ type Options struct {
 	ControllerArgs, SpeakerArgs []string
 	// NoBPFFS leaves the speakers nowhere to pin their programs. Otherwise they share one mount.
 	NoBPFFS bool
+	// RouterOff leaves the BGP daemon for Router.Configure to start.
+	RouterOff bool
 	// Manual leaves the controller and the speakers for the scenario to start.
 	Manual bool
 }

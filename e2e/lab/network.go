@@ -39,7 +39,9 @@ func (l *Lab) buildNetwork() {
 	l.forward(router)
 	l.Router = &Router{Client: l.client(router, LANNet, routerHost), Kind: l.options.Router}
 	l.Router.Cable = l.plug(router, routerHost)
-	l.Router.Start()
+	if !l.options.RouterOff {
+		l.Router.Start()
+	}
 
 	lan := l.newHost("lan")
 	l.LAN = l.client(lan, LANNet, firstClientHost)

@@ -15,7 +15,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/lb-controller/lb-controller/e2e/lab"
-	"github.com/lb-controller/lb-controller/internal/probes"
+	"github.com/lb-controller/lb-controller/internal/healthz"
 	"github.com/lb-controller/lb-controller/pkg/speaker"
 )
 
@@ -229,8 +229,8 @@ func runStallingSpeaker(while, node string) error {
 		return err
 	}
 	log, health := slog.New(slog.NewTextHandler(stallingLog{while}, nil)), new(speaker.Health)
-	handler := probes.Checks{Live: health.Live, Ready: health.Ready}.Handler(probes.NewRegistry(), false)
-	go probes.Serve(context.Background(), fmt.Sprint(":", probesPort), handler, log)
+	handler := healthz.Checks{Live: health.Live, Ready: health.Ready}.Handler(healthz.NewRegistry(), false)
+	go healthz.Serve(context.Background(), fmt.Sprint(":", probesPort), handler, log)
 	return speaker.Run(context.Background(), speaker.Options{Config: config, Namespace: lab.Namespace, Node: node, Log: log, Health: health})
 }
 

@@ -7,8 +7,8 @@ import (
 
 	"github.com/lb-controller/lb-controller/internal/controller"
 	"github.com/lb-controller/lb-controller/internal/controller/source"
+	"github.com/lb-controller/lb-controller/internal/healthz"
 	"github.com/lb-controller/lb-controller/internal/kube"
-	"github.com/lb-controller/lb-controller/internal/probes"
 	"github.com/lb-controller/lb-controller/internal/service"
 	"github.com/lb-controller/lb-controller/pkg/capabilities"
 	"github.com/lb-controller/lb-controller/pkg/ports"
@@ -36,7 +36,7 @@ func newControllerCommand() *cobra.Command {
 				return exitError{code: 2, err: fmt.Errorf("--node-port-range: %w", err)}
 			}
 			// A replica that stands by is ready: it is there to take over.
-			d, err := shared.serve(cmd.Context(), "controller", probes.Checks{Live: options.Watchdog.Live})
+			d, err := shared.serve(cmd.Context(), "controller", healthz.Checks{Live: options.Watchdog.Live})
 			if err != nil {
 				return err
 			}

@@ -14,9 +14,9 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
 
+	"github.com/lb-controller/lb-controller/internal/healthz"
 	"github.com/lb-controller/lb-controller/internal/kube"
 	"github.com/lb-controller/lb-controller/internal/logqueue"
-	"github.com/lb-controller/lb-controller/internal/probes"
 	"github.com/lb-controller/lb-controller/internal/version"
 )
 
@@ -49,7 +49,7 @@ type daemon struct {
 }
 
 // serve sets up logs, finds the API server, and serves metrics and probes until ctx ends.
-func (f *daemonFlags) serve(ctx context.Context, component string, checks probes.Checks) (daemon, error) {
+func (f *daemonFlags) serve(ctx context.Context, component string, checks healthz.Checks) (daemon, error) {
 	var level slog.Level
 	if err := level.UnmarshalText([]byte(f.logLevel)); err != nil {
 		return daemon{}, exitError{code: 2, err: fmt.Errorf("--log-level %q is not debug, info, warn or error", f.logLevel)}
@@ -58,7 +58,7 @@ func (f *daemonFlags) serve(ctx context.Context, component string, checks probes
 	cobra.OnFinalize(func() { output.Flush(time.Second) })
 	d := daemon{
 		log:     slog.New(slog.NewJSONHandler(output, &slog.HandlerOptions{Level: level})),
-		metrics: probes.NewRegistry(),
+		metrics: healthz.NewRegistry(),
 	}
 	slog.SetDefault(d.log)
 	// The client library's debug output may hold objects, so it never gets the debug level.
@@ -78,7 +78,7 @@ func (f *daemonFlags) serve(ctx context.Context, component string, checks probes
 	}
 	d.log.Info("starting", "component", component, "version", version.String(), "namespace", f.namespace)
 	if f.metricsAddress != "" {
-		go probes.Serve(ctx, f.metricsAddress, checks.Handler(d.metrics, f.profiling), d.log)
+		go healthz.Serve(ctx, f.metricsAddress, checks.Handler(d.metrics, f.profiling), d.log)
 	}
 	return d, nil
 }

@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/lb-controller/lb-controller/internal/probes"
+	"github.com/lb-controller/lb-controller/internal/healthz"
 	"github.com/lb-controller/lb-controller/pkg/speaker"
 )
 
@@ -31,7 +31,7 @@ When it ends it leaves its rules in place, so that a restart loses no packet.`,
 				return exitError{code: 2, err: err}
 			}
 			options.Health = new(speaker.Health)
-			d, err := daemonFlags.serve(cmd.Context(), "speaker", probes.Checks{Live: options.Health.Live, Ready: options.Health.Ready})
+			d, err := daemonFlags.serve(cmd.Context(), "speaker", healthz.Checks{Live: options.Health.Live, Ready: options.Health.Ready})
 			if err != nil {
 				return err
 			}

@@ -14,8 +14,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/rand"
 
 	"github.com/lb-controller/lb-controller/internal/controller/source"
+	"github.com/lb-controller/lb-controller/internal/healthz"
 	"github.com/lb-controller/lb-controller/internal/kube"
-	"github.com/lb-controller/lb-controller/internal/probes"
 )
 
 // Options configure the controller. Client and Metrics are required. Run takes the Namespace and the APIServer from the Client.
@@ -24,11 +24,11 @@ type Options struct {
 	Client  *kube.Client
 	Metrics prometheus.Registerer
 	// Watchdog, if there is one, is told that the loop is at work.
-	Watchdog *probes.Watchdog
+	Watchdog *healthz.Watchdog
 }
 
 // NewWatchdog returns a Watchdog for Options, with a limit that no pass of a healthy loop reaches.
-func NewWatchdog() *probes.Watchdog { return &probes.Watchdog{Limit: 30 * time.Second} }
+func NewWatchdog() *healthz.Watchdog { return &healthz.Watchdog{Limit: 30 * time.Second} }
 
 // Run campaigns for the Lease and serves while it holds it, until ctx ends. After
 // losing the Lease it campaigns again, so an absent API server does not end it.

@@ -23,6 +23,8 @@ type Backend interface {
 	Settled() bool
 	// Faults lists what is in the way of packets, as of the last Apply. One that names no LoadBalancer is the whole node's.
 	Faults() []v1beta1.Fault
+	// Unavailable says why direct Services are served as nat, and the cure. It is empty until something has needed more.
+	Unavailable() string
 	// Run does the background work until ctx ends.
 	Run(ctx context.Context) error
 	// Close leaves the kernel as it is, so that packets pass while no speaker runs.

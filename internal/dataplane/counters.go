@@ -19,10 +19,10 @@ type Counter interface {
 // Counters are running totals. A row that is all zero is best left out, rows with one key are added up,
 // and a row may go or start again from zero at any time. Each Service is a key of State.Services.
 type Counters struct {
-	Traffic   []Traffic
-	Drops     []Drop
-	Passages  []Passage
-	Handovers []Handover
+	Traffic      []Traffic
+	Drops        []Drop
+	Passages     []Passage
+	SteerReports []SteerReport
 }
 
 // Traffic is what clients and one pod have sent each other through a Service, in one protocol.
@@ -52,10 +52,10 @@ type Counts struct {
 	In, Out Volume
 	// Connections are the flows that clients began. A first packet that is sent again may count again.
 	Connections uint64
-	// Refusals are the pod's TCP resets, and ICMP errors that say "unreachable". Answers are its other packets, but for egress.
+	// Refusals are the pod's TCP resets, and ICMP errors that say "unreachable". Answers are its other packets to clients that have sent any.
 	Answers, Refusals uint64
-	// Repeats are the SYNs that clients sent again although the pod had answered. FollowUps are the
-	// clients' packets that are neither those nor Connections. Both are 0 in rows of UDP and in Steered ones.
+	// Repeats are the SYNs that clients sent again although the pod had answered, and the ICMP errors about its answers.
+	// FollowUps are the clients' packets that are neither those nor Connections. Both are 0 in rows of UDP and in Steered ones.
 	Repeats, FollowUps uint64
 }
 
@@ -86,8 +86,8 @@ type Passage struct {
 	Entered, Left uint64
 }
 
-// Handover counts how often other nodes have said that they steered datagrams to a Service's pods on this one.
-type Handover struct {
+// SteerReport counts how often other nodes have said that they steered datagrams to a Service's pods on this one.
+type SteerReport struct {
 	Service string
 	// From is the last node that said so.
 	From  string

@@ -66,7 +66,7 @@ func keepsNAT(service *corev1.Service, previous *balancer.Plan) bool {
 }
 
 // FitForwarding changes a plan's mode where its addresses need that: they have a gateway, or
-// a ranged Service shares one. previous is the Service's last plan, and may be nil.
+// a ranged Service shares one. options.Previous is the Service's last plan, and may be nil.
 func FitForwarding(plan *balancer.Plan, service *corev1.Service, options Options, besideRanged bool) {
 	previous, named := options.Previous, plan.RequestedForwarding != ""
 	direct := func() { plan.Forwarding, plan.ForwardingDefaulted = v1beta1.ForwardingDirect, true }

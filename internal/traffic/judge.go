@@ -3,7 +3,6 @@ package traffic
 import (
 	"cmp"
 	"fmt"
-	"net/netip"
 	"slices"
 	"time"
 
@@ -20,187 +19,29 @@ const (
 )
 
 const (
-	// A node tells the others once attempts have failed for suspectAfter, and blames the Service after blameAfter,
-	// unless another node has said within hearOthersFor that it has answered in the last answerCountsFor.
-	suspectAfter    = 4 * time.Second
-	blameAfter      = 8 * time.Second
+	// A node tells the others what it suspects, and blames the Service once that is certain, unless another
+	// node has said within hearOthersFor that it has answered in the last answerCountsFor.
 	hearOthersFor   = 3 * time.Second
 	answerCountsFor = 7 * time.Second
-	leastAttempts   = 3
-	// forgetAfter is the pause after which attempts no longer "keep arriving".
-	forgetAfter = 20 * time.Second
-	// udpAnswersFor is how long after its last answer a UDP Service is expected to answer.
-	udpAnswersFor = time.Hour
-	// refusalCountsFor bridges the pauses in a host's ICMP errors, whose rate is limited.
-	refusalCountsFor = 5 * time.Second
-
 	// These are the bounds in the schema of a Speaker, with room left for other faults.
-	maxUnanswered, maxAnswered = 96, 1024
+	maxFaults, maxListed = 96, 1024
 )
 
-// streak is a run of failed attempts, with no success between them.
-type streak struct {
-	first, last time.Time
-	attempts    uint64
-}
-
-func (s *streak) extend(now time.Time, attempts uint64) {
-	if now.Sub(s.last) > forgetAfter {
-		*s = streak{}
-	}
-	if attempts > 0 {
-		s.first, s.last, s.attempts = cmp.Or(s.first, now), now, s.attempts+attempts
-	}
-}
-
-func (s streak) suspect() bool { return s.last.Sub(s.first) >= suspectAfter }
-
-func (s streak) certain() bool {
-	return s.last.Sub(s.first) >= blameAfter && s.attempts >= leastAttempts
-}
-
-// judgement is what one node holds for and against one Service.
-type judgement struct {
-	// unanswered are connections that should get an answer. undelivered are the datagrams of a Service that
-	// never answers, which were dropped or refused. steered are connections that went on to other nodes.
-	unanswered, undelivered, steered streak
-	// missed are other nodes' reports of datagrams that did not get here. unheard are answers that clients did not get.
-	missed, unheard                  streak
-	answered, answeredUDP, delivered time.Time
-	evidence
-	// unopposed is since when this node has suspected the Service, with no other saying that it serves.
-	unopposed time.Time
-	fault     v1beta1.Fault
-}
-
-// evidence is what the failed attempts have had in common.
-type evidence struct {
-	pods                map[netip.Addr]bool
-	entered, left       uint64
-	refused, notProxied uint64
-}
-
-// failing are the streaks that this node knows the most about.
-func (j *judgement) failing() []streak {
-	return []streak{j.unanswered, j.undelivered, j.missed, j.unheard}
-}
-
-func (a *account) weighHandovers(now time.Time) {
-	a.missed.extend(now, a.handovers.gained.In.Packets)
-	for key, r := range a.rows {
-		if !key.Steered && r.gained.In.Packets > 0 {
-			a.missed = streak{}
-		}
-	}
-	for _, r := range a.drops {
-		if r.gained.In.Packets > 0 {
-			a.missed = streak{}
-		}
-	}
-}
-
-// weighRepeats takes an answer by UDP for heard, since nothing tells otherwise. Each probe is followed by a reset.
-func (a *account) weighRepeats(now time.Time, probes uint64) {
-	var sum dataplane.Counts
-	answeredUDP := false
-	for key, r := range a.rows {
-		add(&sum, r.gained)
-		answeredUDP = answeredUDP || key.UDP && r.gained.Answers > 0
-	}
-	if a.unheard.extend(now, sum.Repeats); answeredUDP || sum.FollowUps > probes {
-		a.unheard = streak{}
-	}
-}
-
-// weigh takes the rest of what the last reading has gained.
-func (a *account) weigh(now time.Time, onlyProbes bool) {
-	var served, steered dataplane.Counts
-	var datagrams, udpRefusals uint64
-	unrefused := false
-	for key, r := range a.rows {
-		// The counters tell of answers from before the speaker started, too.
-		if key.UDP && !key.Steered && (r.gained.Answers > 0 || r.last.Answers > 0 && a.answeredUDP.IsZero()) {
-			a.answeredUDP = now
-		}
-	}
-	for key, r := range a.rows {
-		g := r.gained
-		switch {
-		case key.Steered && key.UDP:
-		case key.Steered:
-			add(&steered, g)
-		case key.UDP && now.Sub(a.answeredUDP) > udpAnswersFor:
-			if g.Refusals > 0 {
-				r.refused = now
-			}
-			datagrams, udpRefusals = datagrams+g.In.Packets, udpRefusals+g.Refusals
-			unrefused = unrefused || g.In.Packets > 0 && now.Sub(r.refused) > refusalCountsFor
-		default:
-			// One flow of UDP can be refused over and over, or dropped.
-			if key.UDP {
-				g.Connections = max(g.Connections, g.Refusals)
-			}
-			if passage := a.passage.gained; key.UDP && passage.Out.Packets == 0 {
-				g.Connections = max(g.Connections, min(g.In.Packets, passage.In.Packets))
-			}
-			add(&served, g)
-		}
-	}
-	if served.Answers > 0 {
-		was := a.judgement
-		if a.judgement = (judgement{answered: now, answeredUDP: was.answeredUDP, unheard: was.unheard}); was.unheard.suspect() {
-			a.unopposed, a.fault = was.unopposed, was.fault
-		}
-		return
-	}
-	passage, notProxied := a.passage.gained, cmp.Or(a.drops[dataplane.DropNotProxied], &row{}).gained.In.Packets
-	if onlyProbes {
-		served, steered, passage, datagrams, udpRefusals, notProxied, unrefused = dataplane.Counts{}, dataplane.Counts{}, dataplane.Counts{}, 0, 0, 0, false
-	}
-	var lost uint64
-	// A flow that is under way makes packets but no Passage. The two are not read at one instant, hence the margin.
-	if passage.Out.Packets == 0 && 2*passage.In.Packets > datagrams {
-		lost = min(passage.In.Packets, datagrams)
-	}
-	a.unanswered.extend(now, served.Connections+notProxied)
-	a.undelivered.extend(now, lost+udpRefusals)
-	a.steered.extend(now, steered.Connections)
-	if unrefused && lost == 0 {
-		a.undelivered, a.delivered = streak{}, now
-	}
-	if steered.Answers > 0 {
-		a.steered = streak{}
-	}
-
-	if a.unanswered.attempts+a.undelivered.attempts == 0 {
-		a.evidence = evidence{}
-		return
-	}
-	a.entered, a.left = a.entered+passage.In.Packets, a.left+passage.Out.Packets
-	a.refused, a.notProxied = a.refused+served.Refusals+udpRefusals, a.notProxied+notProxied
-	for key, r := range a.rows {
-		if r.gained.In.Packets > 0 && !key.Steered && key.Pod.IsValid() {
-			if a.pods == nil {
-				a.pods = map[netip.Addr]bool{}
-			}
-			a.pods[key.Pod] = true
-		}
-	}
-}
-
-// Others is what the other speakers say.
-type Others struct{ Unanswered, Answered map[string]bool }
+// Others is what the other speakers say: the lists of a v1beta1.AnswerReport.
+type Others struct{ Unanswered, HandedOn, Answered map[string]bool }
 
 // Join joins the other live speakers' reports.
 func Join(reports ...v1beta1.AnswerReport) Others {
-	others := Others{map[string]bool{}, map[string]bool{}}
+	others := Others{map[string]bool{}, map[string]bool{}, map[string]bool{}}
+	enter := func(set map[string]bool, names []string) {
+		for _, name := range names {
+			set[name] = true
+		}
+	}
 	for _, report := range reports {
-		for _, name := range report.Unanswered {
-			others.Unanswered[name] = true
-		}
-		for _, name := range report.Answered {
-			others.Answered[name] = true
-		}
+		enter(others.Unanswered, report.Unanswered)
+		enter(others.HandedOn, report.HandedOn)
+		enter(others.Answered, report.Answered)
 	}
 	return others
 }
@@ -210,33 +51,43 @@ func Join(reports ...v1beta1.AnswerReport) Others {
 func (l *Ledger) Judge(others Others) (report v1beta1.AnswerReport, faults []v1beta1.Fault) {
 	now := l.latest
 	for name, a := range l.accounts {
-		serves := now.Sub(a.answered) <= answerCountsFor || now.Sub(a.delivered) <= answerCountsFor && a.unanswered.attempts == 0
-		if serves && !a.unheard.suspect() && others.Unanswered[name] {
+		if a.serves(now) && (others.Unanswered[name] || others.HandedOn[name]) {
 			report.Answered = append(report.Answered, name)
 		}
-		here := slices.ContainsFunc(a.failing(), streak.suspect)
-		// If the pods' nodes get the connections, they know more.
-		suspect := here || a.steered.suspect() && !others.Unanswered[name]
-		if suspect {
+		if slices.ContainsFunc(a.failing(), streak.suspect) {
 			report.Unanswered = append(report.Unanswered, name)
+		} else if a.steered.suspect() && !others.Unanswered[name] { // If the pods' nodes get the connections, they know more.
+			report.HandedOn = append(report.HandedOn, name)
 		}
-		if !suspect || others.Answered[name] {
+	}
+	for _, list := range []*[]string{&report.Unanswered, &report.HandedOn, &report.Answered} {
+		slices.Sort(*list)
+		*list = (*list)[:min(len(*list), maxListed)]
+	}
+	for name, a := range l.accounts {
+		// Nobody can oppose a suspicion that the report has no room for.
+		_, here := slices.BinarySearch(report.Unanswered, name)
+		_, handedOn := slices.BinarySearch(report.HandedOn, name)
+		if !here && !handedOn || others.Answered[name] {
 			a.unopposed, a.fault = time.Time{}, v1beta1.Fault{}
 			continue
 		}
 		a.unopposed = cmp.Or(a.unopposed, now)
-		if a.fault.Reason == "" && now.Sub(a.unopposed) >= hearOthersFor && (slices.ContainsFunc(a.failing(), streak.certain) || !here && a.steered.certain()) {
+		certain := slices.ContainsFunc(a.failing(), streak.certain) || handedOn && a.steered.certain()
+		if a.fault.Reason == "" && certain && now.Sub(a.unopposed) >= hearOthersFor {
 			a.fault = a.blame(name, l.known[name], l.endpointsOf(l.known[name]), here)
 		}
 		if a.fault.Reason != "" {
 			faults = append(faults, a.fault)
 		}
 	}
-	slices.Sort(report.Unanswered)
-	slices.Sort(report.Answered)
 	slices.SortFunc(faults, func(a, b v1beta1.Fault) int { return cmp.Compare(a.LoadBalancer, b.LoadBalancer) })
-	report.Unanswered, report.Answered = report.Unanswered[:min(len(report.Unanswered), maxUnanswered)], report.Answered[:min(len(report.Answered), maxAnswered)]
-	return report, faults[:min(len(faults), maxUnanswered)]
+	return report, faults[:min(len(faults), maxFaults)]
+}
+
+func (j *judgement) serves(now time.Time) bool {
+	lately := func(t time.Time) bool { return now.Sub(t) <= answerCountsFor }
+	return lately(j.answered) && lately(j.heard) || lately(j.delivered) && j.unanswered.attempts == 0
 }
 
 func (a *account) blame(name string, service *dataplane.Service, endpoints []cluster.Endpoint, here bool) v1beta1.Fault {

@@ -40,15 +40,15 @@ type account struct {
 	rows    map[dataplane.TrafficKey]*row
 	drops   map[dataplane.DropReason]*row
 	passage row
-	// handovers are from the node handedBy, at the latest.
-	handovers row
-	handedBy  string
-	totals    Totals
-	arrived   time.Time
+	// steerReports are from the node handedBy, at the latest.
+	steerReports row
+	handedBy     string
+	totals       Totals
+	arrived      time.Time
 	judgement
 }
 
-// row follows one row of the kernel's. A Drop's packets and a Handover's count are kept as In, and a Passage's as In and Out.
+// row follows one row of the kernel's. A Drop's packets and a SteerReport's count are kept as In, and a Passage's as In and Out.
 type row struct {
 	// reading is being added up. last is the one before, and gained the difference.
 	reading, last, gained dataplane.Counts
@@ -89,6 +89,21 @@ func (l *Ledger) Apply(services map[string]*dataplane.Service, slices map[types.
 type probeCredit struct {
 	until                time.Time
 	packets, connections uint64
+	answers, followUps   uint64
+}
+
+// discount takes the probes' answers, and the resets that follow those, out of what the rows have gained.
+func (c *probeCredit) discount(rows map[dataplane.TrafficKey]*row) {
+	spend := func(credit, gained *uint64) {
+		spent := min(*credit, *gained)
+		*credit, *gained = *credit-spent, *gained-spent
+	}
+	for key, r := range rows {
+		if !key.Steered {
+			spend(&c.answers, &r.gained.Answers)
+			spend(&c.followUps, &r.gained.FollowUps)
+		}
+	}
 }
 
 // ExpectProbe keeps one probe from being taken for a client's arrival or attempt. The totals do count it.
@@ -98,15 +113,23 @@ func (l *Ledger) ExpectProbe(now time.Time, name string) {
 	}
 	const packets = 2 // The probe, and the reset after it.
 	credit := l.probes[name]
-	l.probes[name] = probeCredit{now.Add(6 * time.Second), credit.packets + packets, credit.connections + 1}
+	l.probes[name] = probeCredit{now.Add(6 * time.Second), credit.packets + packets, credit.connections + 1, credit.answers + 1, credit.followUps + 1}
 }
 
-// Refusing lists the pods that are blamed for refusing a Service's clients.
-func (l *Ledger) Refusing(name string) []netip.Addr {
-	if a := l.accounts[name]; a != nil && a.fault.Reason != "" && a.refused > 0 {
-		return slices.SortedFunc(maps.Keys(a.pods), netip.Addr.Compare)
+// Refusing lists the pods that have just refused datagrams of a Service that is blamed.
+func (l *Ledger) Refusing(name string) (pods []netip.Addr) {
+	a := l.accounts[name]
+	if a == nil || a.fault.Reason == "" {
+		return nil
 	}
-	return nil
+	const errorsApart = 2 * time.Second // A host sends each client about one a second.
+	for key, r := range a.rows {
+		if key.Pod.IsValid() && l.latest.Sub(r.refused) <= errorsApart {
+			pods = append(pods, key.Pod)
+		}
+	}
+	slices.SortFunc(pods, netip.Addr.Compare)
+	return pods
 }
 
 // Observe takes a reading. The first only sets where counting starts.
@@ -125,20 +148,24 @@ func (l *Ledger) Observe(now time.Time, counters dataplane.Counters) {
 	maps.DeleteFunc(l.probes, func(_ string, credit probeCredit) bool { return now.After(credit.until) })
 	for name, a := range l.accounts {
 		a.passage.advance(first, turn)
-		a.handovers.advance(first, turn)
+		a.steerReports.advance(first, turn)
 		maps.DeleteFunc(a.drops, func(_ dataplane.DropReason, r *row) bool { return !r.advance(first, turn) })
 		maps.DeleteFunc(a.rows, func(_ dataplane.TrafficKey, r *row) bool { return !r.advance(first, turn) })
 		packets, connections := a.addToTotals()
 		credit, probed := l.probes[name]
 		onlyProbes := probed && packets <= credit.packets && connections <= credit.connections
 		if onlyProbes {
-			l.probes[name] = probeCredit{credit.until, credit.packets - packets, credit.connections - connections}
+			credit.packets, credit.connections = credit.packets-packets, credit.connections-connections
 		} else if packets > 0 {
 			a.arrived = now
 		}
-		a.weighHandovers(now)
-		a.weighRepeats(now, credit.connections)
-		a.weigh(now, onlyProbes)
+		if probed {
+			credit.discount(a.rows)
+			l.probes[name] = credit
+		}
+		a.weighSteerReports(now)
+		a.weighRepeats(now)
+		a.weigh(now, first, onlyProbes)
 	}
 }
 
@@ -159,9 +186,9 @@ func (l *Ledger) addUp(counters dataplane.Counters) {
 			a.passage.reading.Out.Packets += p.Left
 		}
 	}
-	for _, h := range counters.Handovers {
+	for _, h := range counters.SteerReports {
 		if a := l.account(h.Service); a != nil {
-			a.handovers.reading.In.Packets, a.handedBy = h.Count, h.From
+			a.steerReports.reading.In.Packets, a.handedBy = h.Count, h.From
 		}
 	}
 }

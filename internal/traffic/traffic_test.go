@@ -1,6 +1,7 @@
 package traffic
 
 import (
+	"fmt"
 	"math/rand/v2"
 	"net/netip"
 	"reflect"
@@ -28,7 +29,7 @@ type node struct {
 	Ledger
 	rows          map[dataplane.TrafficKey]dataplane.Counts
 	entered, left uint64
-	handovers     uint64
+	steerReports  uint64
 	drops         map[dataplane.DropReason]uint64
 	report        v1beta1.AnswerReport
 	faults        []v1beta1.Fault
@@ -45,7 +46,7 @@ func newNode() *node {
 
 func (n *node) read(second int) {
 	counters := dataplane.Counters{Passages: []dataplane.Passage{{Service: web, Entered: n.entered, Left: n.left}}}
-	counters.Handovers = []dataplane.Handover{{Service: web, From: "node-1", Count: n.handovers}}
+	counters.SteerReports = []dataplane.SteerReport{{Service: web, From: "node-1", Count: n.steerReports}}
 	for key, counts := range n.rows {
 		counters.Traffic = append(counters.Traffic, dataplane.Traffic{TrafficKey: key, Counts: counts})
 	}
@@ -143,6 +144,26 @@ func TestWhoIsBlamed(t *testing.T) {
 				a.connect(tcp, unheard)
 			}
 		}, "replyViaAnnouncer"},
+		"the answers are lost, and the other node has few clients": {func(second int, a, b *node) {
+			if second > 10 {
+				a.connect(tcp, unheard)
+			}
+			if second%25 == 12 {
+				b.count(tcp, dataplane.Counts{In: dataplane.Volume{Packets: 1}, Connections: 1, Answers: 1})
+			} else if second%25 == 13 {
+				b.count(tcp, dataplane.Counts{In: dataplane.Volume{Packets: 1}, Repeats: 1, Answers: 1})
+			}
+		}, "replyViaAnnouncer"},
+		"a firewall lets only the traces through": {from10(func(a, _ *node) {
+			a.ExpectProbe(a.latest, web)
+			a.connect(tcp, answered)
+			a.connect(tcp, dropped)
+			a.connect(tcp, dropped)
+		}), "none is answered"},
+		"a scanner that never follows up, at another node": {from10(func(a, b *node) {
+			a.connect(steered, ignored)
+			b.count(tcp, dataplane.Counts{In: dataplane.Volume{Packets: 1}, Connections: 1, Answers: 1})
+		}), ""},
 		"a scanner that never follows up": {from10(func(a, _ *node) {
 			a.count(tcp, dataplane.Counts{In: dataplane.Volume{Packets: 1}, Connections: 1, Answers: 3})
 		}), ""},
@@ -153,15 +174,15 @@ func TestWhoIsBlamed(t *testing.T) {
 		}, ""},
 		"a deaf client beside ones served by UDP":          {from10(func(a, _ *node) { a.connect(tcp, unheard); a.connect(udp, answered) }), ""},
 		"a deaf client beside ones served by another node": {from10(func(a, b *node) { a.connect(tcp, unheard); b.connect(tcp, answered) }), ""},
-		"steered datagrams are lost":                       {from10(func(_, b *node) { b.handovers++ }), "node-1 hands them on to this node"},
+		"steered datagrams are lost":                       {from10(func(_, b *node) { b.steerReports++ }), "node-1 hands them on to this node"},
 		"steered datagrams arrive before the report of them": {func(second int, _, b *node) {
 			if second%10 == 0 {
 				b.connect(udp, ignored)
 			} else if second%10 == 2 {
-				b.handovers++
+				b.steerReports++
 			}
 		}, ""},
-		"steered datagrams are dropped on purpose": {from10(func(_, b *node) { b.handovers++; b.drops[dataplane.DropSourceRange]++ }), ""},
+		"steered datagrams are dropped on purpose": {from10(func(_, b *node) { b.steerReports++; b.drops[dataplane.DropSourceRange]++ }), ""},
 		"steering works":             {breaks(steered, answered), ""},
 		"syslog":                     {from10(func(a, _ *node) { a.connect(udp, ignored) }), ""},
 		"syslog behind a firewall":   {from10(func(a, _ *node) { a.connect(udp, dropped) }), "dropped on this node"},
@@ -247,8 +268,8 @@ func TestAFaultEndsWithAnAnswerOrWithTheAttempts(t *testing.T) {
 			nodes[0].connect(tcp, refused)
 			exchange(second, nodes)
 		}
-		if refusing := nodes[0].Refusing(web); len(nodes[0].faults) != 1 || !slices.Equal(refusing, []netip.Addr{pod}) {
-			t.Fatalf("got %v, and %v refuse", nodes[0].faults, refusing)
+		if len(nodes[0].faults) != 1 {
+			t.Fatalf("got %v", nodes[0].faults)
 		}
 		next := 36
 		if answer {
@@ -257,6 +278,51 @@ func TestAFaultEndsWithAnAnswerOrWithTheAttempts(t *testing.T) {
 		}
 		if faults := exchange(next, nodes); len(faults)+len(nodes[0].report.Unanswered) > 0 {
 			t.Errorf("with answer %v: %v, %v", answer, faults, nodes[0].report)
+		}
+	}
+}
+
+func TestTwoEntryNodesDoNotLeaveTheBlameToEachOther(t *testing.T) {
+	nodes := [2]*node{newNode(), newNode()}
+	for second := range 30 {
+		nodes[0].connect(steered, ignored)
+		nodes[1].connect(steered, ignored)
+		if faults := exchange(second, nodes); second > 13 && len(faults) != 2 {
+			t.Fatalf("at second %d: %v", second, faults)
+		}
+	}
+}
+
+func TestOneDeniedClientHarmsNoneOfManyServices(t *testing.T) {
+	nodes, services := [2]*node{newNode(), newNode()}, map[string]*dataplane.Service{}
+	for i := range maxListed + 10 {
+		services[fmt.Sprint("shop.s", i)] = &dataplane.Service{}
+	}
+	for second := range 20 {
+		for i, outcome := range []fate{dropped, answered} {
+			nodes[i].Apply(services, nil)
+			for name := range services {
+				nodes[i].connect(dataplane.TrafficKey{Service: name, Pod: pod}, outcome)
+			}
+		}
+		if faults := exchange(second, nodes); len(faults) > 0 {
+			t.Fatalf("at second %d: %v", second, faults[0])
+		}
+	}
+}
+
+func TestAPodCountsAsRefusingOnlyWhileItRefusesDatagrams(t *testing.T) {
+	for key, want := range map[dataplane.TrafficKey][]netip.Addr{tcp: nil, udp: {pod}} {
+		nodes := [2]*node{newNode(), newNode()}
+		for second := range 15 {
+			nodes[0].connect(key, refused)
+			exchange(second, nodes)
+		}
+		if got := nodes[0].Refusing(web); !slices.Equal(got, want) {
+			t.Errorf("with UDP %t, %v refuse", key.UDP, got)
+		}
+		if faults := exchange(18, nodes); len(faults) != 1 || nodes[0].Refusing(web) != nil {
+			t.Errorf("later, %v refuse, with the faults %v", nodes[0].Refusing(web), faults)
 		}
 	}
 }

@@ -11,8 +11,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"github.com/lb-controller/lb-controller/internal/healthz"
 	"github.com/lb-controller/lb-controller/internal/kube"
-	"github.com/lb-controller/lb-controller/internal/probes"
 )
 
 // longestTurn is how long the loop may be busy with no progress before it counts as stuck. It is as
@@ -52,14 +52,14 @@ func (h *Health) Ready() error {
 // guard keeps Health current, and has a node that cannot serve handed over.
 type guard struct {
 	Options
-	watchdog probes.Watchdog
+	watchdog healthz.Watchdog
 	// Both are signalled when a stall begins or ends.
 	loop, writer kube.Wake
 	setFailed    func(bool)
 }
 
 func newGuard(options Options, loop, writer kube.Wake, setFailed func(bool)) *guard {
-	return &guard{Options: options, watchdog: probes.Watchdog{Limit: longestTurn}, loop: loop, writer: writer, setFailed: setFailed}
+	return &guard{Options: options, watchdog: healthz.Watchdog{Limit: longestTurn}, loop: loop, writer: writer, setFailed: setFailed}
 }
 
 // beat says that a long turn is getting on. What makes one long, a large cluster, does so on every

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/lb-controller/lb-controller/api/v1beta1"
-	"github.com/lb-controller/lb-controller/internal/dataplane/ebpf"
+	"github.com/lb-controller/lb-controller/internal/dataplane"
 	"github.com/lb-controller/lb-controller/internal/kube"
 	"github.com/lb-controller/lb-controller/internal/speaker/decide"
 	"github.com/lb-controller/lb-controller/internal/speaker/host"
@@ -41,7 +41,7 @@ type loop struct {
 
 	core *decide.Core
 
-	dataplane *ebpf.Backend
+	dataplane dataplane.CountingBackend
 	responder *layer2.Responder
 	routers   *bgp.Speaker
 	checks    *healthcheck.Server

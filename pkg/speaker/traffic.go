@@ -17,7 +17,7 @@ type answerReports map[string]v1beta1.AnswerReport
 // update takes the changed Speakers, and joins the reports of those that are heard to run. A dead node serves nobody.
 func (r answerReports) update(changed map[kube.Key]*cluster.Speaker, view *gossip.View) traffic.Others {
 	for key, speaker := range changed {
-		if delete(r, key.Name); speaker != nil && len(speaker.Answers.Unanswered)+len(speaker.Answers.Answered) > 0 {
+		if delete(r, key.Name); speaker != nil && len(speaker.Answers.Unanswered)+len(speaker.Answers.HandedOn)+len(speaker.Answers.Answered) > 0 {
 			r[key.Name] = speaker.Answers
 		}
 	}

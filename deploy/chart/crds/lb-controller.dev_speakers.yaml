@@ -64,8 +64,15 @@ spec:
                   of a Service is answered.
                 properties:
                   answered:
-                    description: Answered are those that another node lists as unanswered,
-                      while this node serves their clients.
+                    description: Answered are those that another node lists in either
+                      way, while this node serves their clients.
+                    items:
+                      type: string
+                    maxItems: 1024
+                    type: array
+                  handedOn:
+                    description: HandedOn are those whose connections this node steers
+                      to others, and never sees completed.
                     items:
                       type: string
                     maxItems: 1024
@@ -75,7 +82,7 @@ spec:
                       at this node, and get no answer.
                     items:
                       type: string
-                    maxItems: 96
+                    maxItems: 1024
                     type: array
                 type: object
               answersHealthChecks:

@@ -59,7 +59,8 @@ func (c *Core) Step(now time.Time, changes source.Changes) agenda.Output {
 	c.planner.Adopt(news.Found)
 	c.judge.Step(changes, news)
 	c.front.Observe(changes)
-	// A review may free what others wait for, and they must not report what is outdated.
+	// Plan again after each Service that the store looks at. That may free an address, and a Service
+	// that waits for it must not be told of an outdated refusal.
 	for c.planner.Plan(); c.store.Next(); {
 		c.planner.Plan()
 	}

@@ -25,7 +25,7 @@ const NodePortPool = "cloud-node-ports"
 // Whenever something comes free, those that wait are planned again.
 type Ledger struct {
 	Pools *allocator.Allocator
-	// Waiting maps each Service that waits to what it was refused, or to nil if it lacks only a part.
+	// Waiting maps each Service that waits to what it was refused, or to nil if it lacks only a part. Others only read it.
 	Waiting map[agenda.Key]*providers.Balancer
 	// Changes grows whenever the pools' usage may have changed.
 	Changes int
@@ -95,6 +95,12 @@ func (l *Ledger) Wait(key agenda.Key) {
 		l.Waiting[key] = nil
 	}
 }
+
+// Refuse is Wait for one that was refused what it asked for.
+func (l *Ledger) Refuse(b providers.Balancer) { l.Waiting[agenda.Key(b.Service)] = &b }
+
+// StopWaiting precedes each new request of a Service.
+func (l *Ledger) StopWaiting(key agenda.Key) { delete(l.Waiting, key) }
 
 // Assign grants all that is asked, or nothing. What the Service gives up is free only after Settle.
 func (l *Ledger) Assign(b providers.Balancer) (providers.Result, error) {

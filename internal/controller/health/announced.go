@@ -89,7 +89,7 @@ func (s subject) claimants(ip netip.Addr) []string {
 }
 
 func (s subject) checkAddress(address balancer.Address) service.Check {
-	// With a claim it only remains to see that it is not a sharer's doing, which needs no nodes.
+	// If a node reports it, check only that the report is not for another Service on the address. That needs no nodes.
 	candidate := election.Service{Stored: s.Stored, Addresses: []balancer.Address{address}, Slices: s.slices}
 	claimed, nodes := len(slices.DeleteFunc(s.claimants(address.IP), s.nodes.Failed)) > 0, s.nodes.All
 	if claimed {

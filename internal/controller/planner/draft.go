@@ -73,6 +73,7 @@ func (d drafter) ordinalsSeen(s *source.Service, last *balancer.Plan) int {
 func (d drafter) staleRequests(s *source.Service, last *balancer.Plan, holds bool) map[string]string {
 	switch {
 	case last.OnCloud() && !last.CloudAnnotationsRead && len(last.Addresses) > 0:
+		// The release that stored it ignored the cloud's annotations, so following them now would move its address.
 		return service.UnfollowedRequests(s.Object, d.profiles[false])
 	case last != nil:
 		return last.StaleRequests

@@ -41,7 +41,7 @@ type Planner struct {
 	rangedOn map[netip.Addr]int
 }
 
-// Entry is what was decided for one Service name. Other packages only read it.
+// Entry is what was decided for one Service name. Other packages only read it, but IsStored may swap Plan for the stored copy, which is equal.
 type Entry struct {
 	*source.Service
 	Accepted, Allocated service.Check
@@ -102,7 +102,7 @@ func (p *Planner) entry(s *source.Service) *Entry {
 // Adopt takes over the plans that an earlier term stored, or a restore. It goes by the
 // Service's name and not its UID, so that a restore from backup renumbers nothing.
 func (p *Planner) Adopt(found []*source.Service) {
-	// A crash in an exchange leaves one address in two plans. It stays with the Service that shows it.
+	// A crash while two Services swap addresses leaves one address in two plans. The Service whose status shows it is adopted first, and keeps it.
 	hidden := map[*source.Service]int{}
 	for _, s := range found {
 		if ips, shown := s.Stored.IPs(), s.Shown(); len(ips) == 0 || slices.ContainsFunc(ips, func(ip netip.Addr) bool { return !slices.Contains(shown, ip) }) {
@@ -144,7 +144,7 @@ func (p *Planner) Plan() {
 		}
 		for _, s := range services {
 			e := p.entries[s.Key]
-			delete(p.ledger.Waiting, s.Key)
+			p.ledger.StopWaiting(s.Key)
 			if e.OtherProvider = p.otherProvider(e.Plan); !e.Retiring && e.Object != nil && e.OtherProvider == nil {
 				p.plan(e)
 			}

@@ -78,7 +78,7 @@ func (s *Store) enqueue(key agenda.Key) {
 	if s.records[key] == nil {
 		s.records[key] = &record{Entry: e}
 	}
-	r, rank := s.records[key], peopleWait
+	r, rank := s.records[key], statusOnly
 	if e.Retiring || e.Plan != nil && (!e.IsStored() || e.Plan.Proxied() && e.Plan.Announced() && e.Object != nil && len(e.Object.Status.LoadBalancer.Ingress) == 0) {
 		rank = packetsWait
 	} else if len(s.cluster.Nodes.Progress[key]) > 0 {

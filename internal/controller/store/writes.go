@@ -40,7 +40,7 @@ const (
 	packetsWait = iota
 	// A speaker has room for only so many reports until they are copied.
 	speakersWait
-	peopleWait
+	statusOnly
 	ranks
 )
 

@@ -33,7 +33,7 @@ func SameClients(t *testing.T, when string, got, want map[int]string) {
 }
 
 func (b behaviour) OneClientOnePod(t *testing.T) {
-	b.driver.EachMode(t, func(t *testing.T, r *Rig, f Family, mode v1beta1.Forwarding) {
+	b.threeNodes().EachMode(t, func(t *testing.T, r *Rig, f Family, mode v1beta1.Forwarding) {
 		r.Serve("a1 a2 a3", 21, 30000, 30001, 30002)
 		r.Apply(NewService("ftp", mode, "spec:21/tcp 30000-30999/tcp+udp", "a1 a2 a3"))
 		pods := r.PodsOf(f, 1, 30, 30000)
@@ -49,7 +49,7 @@ func (b behaviour) OneClientOnePod(t *testing.T) {
 }
 
 func (b behaviour) ScaleUpAndDrain(t *testing.T) {
-	b.driver.EachMode(t, func(t *testing.T, r *Rig, f Family, mode v1beta1.Forwarding) {
+	b.threeNodes().EachMode(t, func(t *testing.T, r *Rig, f Family, mode v1beta1.Forwarding) {
 		r.Serve("a1 a2 a3", 30000, 30001, 30002, 30003, 30004)
 		s := NewService("sip", mode, "30000-30999/udp", "a1")
 		r.Apply(s)
@@ -91,7 +91,7 @@ func (b behaviour) OnlyDrainingPodsStillServe(t *testing.T) {
 }
 
 func (b behaviour) Affinity(t *testing.T) {
-	b.driver.EachMode(t, func(t *testing.T, r *Rig, f Family, mode v1beta1.Forwarding) {
+	b.threeNodes().EachMode(t, func(t *testing.T, r *Rig, f Family, mode v1beta1.Forwarding) {
 		r.Serve("a1 a2 a3", 53)
 		for _, c := range []struct {
 			listeners string

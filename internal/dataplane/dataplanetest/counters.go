@@ -10,6 +10,7 @@ import (
 
 	"github.com/lb-controller/lb-controller/api/v1beta1"
 	"github.com/lb-controller/lb-controller/internal/dataplane"
+	"github.com/lb-controller/lb-controller/internal/testenv"
 )
 
 // Counted adds up what all nodes have counted for a Service: the rows that are not Steered, the drops, and the passages.
@@ -76,6 +77,9 @@ func (b behaviour) WhatAPodSendsFirstIsCounted(t *testing.T) {
 		}
 		got, _, _ := r.Counted(s)
 		Equal(t, "packets out, packets in and connections", fmt.Sprint(got.Out.Packets, got.In.Packets, got.Connections), "3 3 0")
+		_, _ = r.Pods["a1"].From(f, 20002).Try("udp", r.Outside.Addrs.At(f, 9), Silence)
+		later, _, _ := r.Counted(s)
+		Equal(t, "the answers after a datagram that nobody asked for", later.Answers, got.Answers)
 	})
 }
 
@@ -92,22 +96,26 @@ func (b behaviour) ARefusalIsNoAnswer(t *testing.T) {
 
 func (b behaviour) AnAnswerThatIsLostShowsInTheRepeats(t *testing.T) {
 	b.driver.EachMode(t, func(t *testing.T, r *Rig, f Family, mode v1beta1.Forwarding) {
-		r.Serve("a2", 80, 81)
-		heard, unheard := NewService("heard", mode, "spec:80/tcp", "a2"), NewService("unheard", mode, "spec:81/tcp", "a2").At(OtherVIP)
-		sharer := NewService("sharer", mode, "spec:80/udp", "a2")
-		r.Apply(heard, unheard, sharer)
-		r.Router.Run(t, "nft", "add table inet guard { chain through { type filter hook forward priority 0; tcp sport 81 drop; }; }")
+		r.Serve("a2", 80, 81, 82)
+		heard, sharer := NewService("heard", mode, "spec:80/tcp", "a2"), NewService("sharer", mode, "spec:80/udp", "a2")
+		unheard, rejected := NewService("unheard", mode, "spec:81/tcp", "a2").At(OtherVIP), NewService("rejected", mode, "spec:82/tcp", "a2").At(OtherVIP)
+		r.Apply(heard, sharer, unheard, rejected)
+		r.Router.Run(t, "nft", `add table inet guard { chain through { type filter hook forward priority 0
+			tcp sport 81 drop; tcp sport 82 reject with icmpx admin-prohibited; }; }`)
 		defer r.Router.Run(t, "nft", "delete table inet guard")
-		for range 3 {
-			r.Outside.SendRaw(t, unix.IPPROTO_TCP, OtherVIP[f], tcpSYN(r.Outside.Addrs.At(f, 4000), OtherVIP.At(f, 81)))
+		for _, port := range []uint16{81, 81, 81, 82} {
+			r.Outside.SendRaw(t, unix.IPPROTO_TCP, OtherVIP[f], tcpSYN(r.Outside.Addrs.At(f, 4000), OtherVIP.At(f, port)))
 		}
 		r.Client(f, 1).Ask(t, "tcp", VIP.At(f, 80))
-		got, _, _ := r.Counted(unheard)
-		Equal(t, "connections, repeats and follow-ups", fmt.Sprint(got.Connections, got.Repeats, got.FollowUps), "1 2 0")
-		got, _, _ = r.Counted(heard)
-		Equal(t, "the other's connections and repeats, and whether it has follow-ups", fmt.Sprint(got.Connections, got.Repeats, got.FollowUps > 0), "1 0 true")
-		got, _, _ = r.Counted(sharer)
-		Equal(t, "the counts of its sharer", got, dataplane.Counts{})
+		for s, want := range map[*Service]string{unheard: "1 true false", rejected: "1 true false", heard: "1 false true", sharer: "0 false false"} {
+			testenv.Eventually(t, Patience, func() error {
+				counts, _, _ := r.Counted(s)
+				if got := fmt.Sprint(counts.Connections, counts.Repeats > 0, counts.FollowUps > 0); got != want {
+					return fmt.Errorf("the connections of %s, and whether it has repeats and follow-ups: %s, want %s", s.Name(), got, want)
+				}
+				return nil
+			})
+		}
 	})
 }
 

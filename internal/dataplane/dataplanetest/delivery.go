@@ -9,7 +9,7 @@ import (
 )
 
 func (b behaviour) NodeAddresses(t *testing.T) {
-	b.driver.EachFamily(t, func(t *testing.T, r *Rig, f Family) {
+	b.threeNodes().EachFamily(t, func(t *testing.T, r *Rig, f Family) {
 		r.Serve("a2", 8080, 7005)
 		r.Outside.Serve(t, 7)
 		s := OnNodes(NewService("web", nat, "spec:80->8080/tcp 7000-7009/udp", "a2"))
@@ -70,7 +70,7 @@ func (b behaviour) HostNetworkPodIsNoConflictWithItself(t *testing.T) {
 }
 
 func (b behaviour) Clouds(t *testing.T) {
-	b.driver.EachFamily(t, func(t *testing.T, r *Rig, f Family) {
+	b.threeNodes().EachFamily(t, func(t *testing.T, r *Rig, f Family) {
 		r.Serve("a2", 5060, 16384, 16393)
 		s := NewService("sip", nat, "spec:5060/tcp 16384-16393/udp", "a2")
 		s.Delivery = v1beta1.DeliveryPassthrough

@@ -16,7 +16,7 @@ func (b behaviour) DirectOutlivesItsEntryNode(t *testing.T) {
 	if !b.driver.Programs {
 		return // As nat it does not.
 	}
-	b.driver.EachFamily(t, func(t *testing.T, r *Rig, f Family) {
+	b.threeNodes().EachFamily(t, func(t *testing.T, r *Rig, f Family) {
 		r.Serve("a2 b2 a3", 8080)
 		s := NewService("s", direct, "spec:80->8080/tcp 1000-1999/udp", "a2 b2")
 		r.Apply(s)
@@ -70,7 +70,7 @@ func (b behaviour) PathMTU(t *testing.T) {
 	for name, narrow := range hops {
 		for _, protocol := range []string{"tcp", "udp"} {
 			t.Run(name+" "+protocol, func(t *testing.T) {
-				b.driver.EachMode(t, func(t *testing.T, r *Rig, f Family, mode v1beta1.Forwarding) {
+				b.threeNodes().EachMode(t, func(t *testing.T, r *Rig, f Family, mode v1beta1.Forwarding) {
 					r.Serve("a2 a3", 5080)
 					s := NewService("sip", mode, "spec:5060->5080/tcp+udp 16384-32767/udp", "a2")
 					r.Apply(s)

@@ -72,7 +72,7 @@ func (b behaviour) EgressOfManyPodsOutlivesAFailover(t *testing.T) {
 	if !b.driver.Programs {
 		return // NothingLeaksBeforeAPodsAddressIsKnown shows that it is refused.
 	}
-	b.driver.EachFamily(t, func(t *testing.T, r *Rig, f Family) {
+	b.threeNodes().EachFamily(t, func(t *testing.T, r *Rig, f Family) {
 		r.Outside.Serve(t, 7)
 		r.Serve("a1 b3", 7, 41000)
 		s := NewService("mail", direct, "spec:25/tcp", "a1 a2? b2- a3").WithEgress()

@@ -127,7 +127,7 @@ func (b behaviour) OnlyWrongFlowsAreDeleted(t *testing.T) {
 }
 
 func (b behaviour) RestartDisturbsNothing(t *testing.T) {
-	b.driver.EachMode(t, func(t *testing.T, r *Rig, f Family, mode v1beta1.Forwarding) {
+	b.threeNodes().EachMode(t, func(t *testing.T, r *Rig, f Family, mode v1beta1.Forwarding) {
 		r.Serve("a1 a2", 20000, 20001)
 		s := NewService("rtp", mode, "spec:5060->5080/udp 16384-32767/tcp+udp", "a2")
 		s.SourceRanges = Prefixes("198.51.100.0/24", "2001:db8:c::/64")

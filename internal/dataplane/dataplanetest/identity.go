@@ -153,7 +153,7 @@ func (b behaviour) TheOlderServiceHasAPodsPort(t *testing.T) {
 }
 
 func (b behaviour) Hairpin(t *testing.T) {
-	b.driver.EachMode(t, func(t *testing.T, r *Rig, f Family, mode v1beta1.Forwarding) {
+	b.threeNodes().EachMode(t, func(t *testing.T, r *Rig, f Family, mode v1beta1.Forwarding) {
 		r.Serve("a1 a2 a3", 50000)
 		r.Apply(NewService("turn", mode, "50000-50199/tcp+udp", "a1 a2 a3"))
 		for _, name := range []string{"a1", "a2", "a3"} {
@@ -165,7 +165,7 @@ func (b behaviour) Hairpin(t *testing.T) {
 }
 
 func (b behaviour) SlicesReachEachOtherThroughTheAddress(t *testing.T) {
-	b.driver.EachMode(t, func(t *testing.T, r *Rig, f Family, mode v1beta1.Forwarding) {
+	b.threeNodes().EachMode(t, func(t *testing.T, r *Rig, f Family, mode v1beta1.Forwarding) {
 		s := NewService("turn", mode, "50000-50299/udp", "a2 b2 a3")
 		s.PortsPerPod = 100
 		r.Apply(s)

@@ -68,7 +68,7 @@ func (b behaviour) TwoPortsWithOneTarget(t *testing.T) {
 }
 
 func (b behaviour) NamedPortDiffersByPod(t *testing.T) {
-	b.driver.EachMode(t, func(t *testing.T, r *Rig, f Family, mode v1beta1.Forwarding) {
+	b.threeNodes().EachMode(t, func(t *testing.T, r *Rig, f Family, mode v1beta1.Forwarding) {
 		r.Serve("a1 a2 a3", 80, 8080, 9090)
 		s := NewService("web", mode, "spec:80->8080/tcp 100-110/udp", "a1 a2 a3")
 		s.PodPorts = map[string]uint16{"a2": 9090, "a3": 0}
@@ -83,7 +83,7 @@ func (b behaviour) NamedPortDiffersByPod(t *testing.T) {
 }
 
 func (b behaviour) PortsPerPod(t *testing.T) {
-	b.driver.EachMode(t, func(t *testing.T, r *Rig, f Family, mode v1beta1.Forwarding) {
+	b.threeNodes().EachMode(t, func(t *testing.T, r *Rig, f Family, mode v1beta1.Forwarding) {
 		r.Serve("a1 a2 a3", 3478, 50000, 50099, 50100, 50199, 50200)
 		s := NewService("turn", mode, "spec:3478/udp 50000-50249/udp", "a1 a2 a3")
 		s.PortsPerPod = 100
@@ -125,7 +125,7 @@ func (b behaviour) ClusterIP(t *testing.T) {
 }
 
 func (b behaviour) ClientsInsideTheCluster(t *testing.T) {
-	b.driver.EachMode(t, func(t *testing.T, r *Rig, f Family, mode v1beta1.Forwarding) {
+	b.threeNodes().EachMode(t, func(t *testing.T, r *Rig, f Family, mode v1beta1.Forwarding) {
 		r.Serve("a2", 5060)
 		s := NewService("sip", mode, "5000-5999/tcp+udp", "a2")
 		for _, s.ExternalLocal = range []bool{false, true} {
@@ -140,7 +140,7 @@ func (b behaviour) ClientsInsideTheCluster(t *testing.T) {
 }
 
 func (b behaviour) LocalPolicy(t *testing.T) {
-	b.driver.EachMode(t, func(t *testing.T, r *Rig, f Family, mode v1beta1.Forwarding) {
+	b.threeNodes().EachMode(t, func(t *testing.T, r *Rig, f Family, mode v1beta1.Forwarding) {
 		r.Serve("a1 a2", 53)
 		s := NewService("dns", mode, "spec:53/tcp+udp", "a1 a2")
 		s.ExternalLocal = true
@@ -278,7 +278,7 @@ func (b behaviour) ManySourceRanges(t *testing.T) {
 }
 
 func (b behaviour) EachPodHasAnOutsidePortForTheSameTarget(t *testing.T) {
-	b.driver.EachMode(t, func(t *testing.T, r *Rig, f Family, mode v1beta1.Forwarding) {
+	b.threeNodes().EachMode(t, func(t *testing.T, r *Rig, f Family, mode v1beta1.Forwarding) {
 		r.Outside.Serve(t, 7)
 		s := NewService("jitsi", mode, "10000-10009/udp", "a2 a1 a3")
 		s.Listeners[0].PerPod, s.Listeners[0].SameTarget = 1, true

@@ -76,7 +76,7 @@ func (b behaviour) IPVSMakesNoNodeAnswerARP(t *testing.T) {
 }
 
 func (b behaviour) AnAddressThatAHostHasKeepsItsOtherPorts(t *testing.T) {
-	b.driver.EachMode(t, func(t *testing.T, r *Rig, f Family, mode v1beta1.Forwarding) {
+	b.threeNodes().EachMode(t, func(t *testing.T, r *Rig, f Family, mode v1beta1.Forwarding) {
 		r.Serve("a2", 22, 80, 443)
 		r.Entry.Serve(t, 22, 443)
 		r.Router.Serve(t, 22)
@@ -112,7 +112,7 @@ func (b behaviour) EndpointOutsideTheCluster(t *testing.T) {
 
 func (b behaviour) TrafficDistribution(t *testing.T) {
 	type hint struct{ nodes, zones cluster.Hint }
-	r := b.driver.NewRig(t)
+	r := b.threeNodes().NewRig(t)
 	r.Serve("a1 a2 a3", 53)
 	a, client := r.Agents[0], 0
 	for _, c := range []struct {

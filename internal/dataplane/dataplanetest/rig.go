@@ -1,6 +1,7 @@
 package dataplanetest
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -44,7 +45,9 @@ type Agent struct {
 
 // NewRig starts the agents on nodes that have nothing of ours.
 func (d Driver) NewRig(t testing.TB) *Rig {
-	r := &Rig{Network: theNetwork(t), t: t, driver: d, services: map[string]*Service{}, Agents: make([]*Agent, 3)}
+	network := *theNetwork(t)
+	network.Nodes = network.Nodes[:cmp.Or(d.nodes, len(network.Nodes))]
+	r := &Rig{Network: &network, t: t, driver: d, services: map[string]*Service{}, Agents: make([]*Agent, len(network.Nodes))}
 	r.onEachNode(r.Wipe)
 	r.onEachNode(r.start)
 	t.Cleanup(func() { r.onEachNode(func(i int) error { r.Agents[i].Stop(); return nil }) })
@@ -97,6 +100,9 @@ func (r *Rig) Restart(i int) {
 func (r *Rig) start(i int) error {
 	node, log := r.Nodes[i], slog.New(slog.NewTextHandler(r.t.Output(), nil))
 	a := &Agent{Resolver: NewResolver(node.Name), Woken: make(chan struct{}, 1)}
+	if len(r.Nodes) == 2 {
+		a.SetNode("node3", nil)
+	}
 	wake := func() {
 		select {
 		case a.Woken <- struct{}{}:
@@ -176,6 +182,11 @@ func (r *Rig) Apply(services ...*Service) {
 	r.t.Helper()
 	for _, s := range services {
 		r.services[s.Name()] = s
+	}
+	for _, s := range r.services {
+		if len(r.Nodes) == 2 && strings.Contains(s.Pods, "3") {
+			r.t.Fatalf("%s has a pod on node3, and the rig has two nodes", s.Name())
+		}
 	}
 	r.onEachNode(func(i int) error {
 		for _, s := range r.services {

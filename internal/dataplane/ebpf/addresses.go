@@ -103,7 +103,7 @@ func (c *config) setPod(ip netip.Addr, pod *dataplane.Pod) {
 func (c *config) setLocalPod(ip netip.Addr, pod *dataplane.Pod) {
 	entry := map[[16]byte]programs.LocalPod{}
 	if pod != nil && pod.Egress != nil {
-		// With no address it has no ports either, and any stand-in makes the programs drop its packets.
+		// With no address it has no ports either, and any placeholder makes the programs drop its packets.
 		local := programs.LocalPod{EgressService: idOf(pod.Egress.Service), EgressAddress: cmp.Or(pod.Egress.Address, ip).As16()}
 		if run := pod.Egress.Ports; run != (ports.Range{}) {
 			local.FirstPort, local.Ports = run.First, uint16(run.Len())

@@ -1,7 +1,7 @@
 // Package ebpf is the back end for direct mode and for pools' gateways. It stands in front of another
 // back end, which is told everything too and serves whatever the programs leave to the stack.
 //
-// A change goes through reconcile.go, which has kernel.go load the programs once something needs them, into
+// A change goes through reconcile.go, which has loader.go load the programs once something needs them, into
 // the maps of config.go: services.go, addresses.go, ways.go and network.go each write some. In background.go,
 // sweep.go expires flows and finds those that the hash has lost, and exchange.go tells the other speakers of them.
 package ebpf
@@ -16,7 +16,6 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/cilium/ebpf"
 	"github.com/prometheus/client_golang/prometheus"
@@ -24,7 +23,6 @@ import (
 	"github.com/lb-controller/lb-controller/api/v1beta1"
 	"github.com/lb-controller/lb-controller/internal/dataplane"
 	"github.com/lb-controller/lb-controller/internal/dataplane/ebpf/hooks"
-	"github.com/lb-controller/lb-controller/internal/dataplane/ebpf/uplinks"
 )
 
 // Port is the UDP port of wrapped packets, and of what speakers tell each other of flows.
@@ -48,40 +46,27 @@ type Options struct {
 	hooks *hooks.Options
 }
 
-// Backend is a dataplane.Backend.
+// Backend is a dataplane.CountingBackend.
 type Backend struct {
 	inner   dataplane.Backend
 	options Options
 	log     *slog.Logger
 	metrics metrics
-	finder  *uplinks.Finder
-	watcher *uplinks.Watcher
-	hooks   *hooks.Hooks
 	socket  *net.UDPConn
-	// unfit is why this process can never load the programs.
-	unfit error
 	// poke makes Run look at the fields below, and at the watcher's news.
 	poke chan struct{}
-	// These are what inner was last told of the cluster, beyond the State.
-	toldPrograms, heldBack bool
-	faults                 []v1beta1.Fault
+	// toldPrograms and blockingNewPods are the Cluster.Programs, and the forced AwaitsEgressPod, that inner was last given.
+	toldPrograms, blockingNewPods bool
+	faults                        []v1beta1.Fault
 
 	mu     sync.Mutex
 	closed bool
 	state  dataplane.State
 	key    []byte
-	// network is what the maps are written for. Run leaves a newer one in surveyed.
-	network, surveyed *network
-	// direct and routed are the addresses that need the programs: for their listeners, and for their gateway.
-	direct, routed map[netip.Addr]bool
-	// noGateway says why an address's packets leave by the wrong link.
-	noGateway map[netip.Addr]string
-	// kernel is nil while the programs are not loaded. cleared is true once none of an earlier speaker's are left.
-	kernel  *kernel
-	cleared bool
-	// loadErr is why they could not be loaded, at loadFailed.
-	loadErr       error
-	loadFailed    time.Time
+	around surroundings
+	loader loader
+	// direct are the addresses that need the programs for their listeners.
+	direct        map[netip.Addr]bool
 	absent        map[string]absence
 	absentChanged bool
 	// stale is set by Run when Apply has work.
@@ -92,17 +77,14 @@ type Backend struct {
 // New opens sockets in the calling thread's network namespace, and loads nothing. A node that cannot
 // run the programs is no error: inner then serves direct Services as nat.
 func New(options Options, inner dataplane.Backend) *Backend {
-	b := &Backend{
-		inner: inner, options: options, log: cmp.Or(options.Log, slog.Default()), poke: make(chan struct{}, 1),
-		direct: map[netip.Addr]bool{}, routed: map[netip.Addr]bool{}, noGateway: map[netip.Addr]string{}, absent: map[string]absence{},
-	}
+	b := &Backend{inner: inner, options: options, log: cmp.Or(options.Log, slog.Default()), poke: make(chan struct{}, 1), direct: map[netip.Addr]bool{}}
 	b.metrics = b.newMetrics(options.Registerer)
-	var errs [4]error
-	b.finder, errs[0] = uplinks.Open()
-	b.watcher, errs[1] = uplinks.Watch(b.pokeRun)
-	b.hooks, errs[2] = hooks.Open(*cmp.Or(options.hooks, &hooks.Options{Mounts: defaultMounts, MayPrecede: options.MayPrecede}))
-	b.socket, errs[3] = listen()
-	b.unfit = errors.Join(errs[:]...)
+	b.loader = loader{log: b.log, metrics: b.metrics}
+	var hooksErr, socketErr error
+	aroundErr := b.around.open(b.pokeRun)
+	b.loader.hooks, hooksErr = hooks.Open(*cmp.Or(options.hooks, &hooks.Options{Mounts: defaultMounts, MayPrecede: options.MayPrecede}))
+	b.socket, socketErr = listen()
+	b.loader.unfit = errors.Join(aroundErr, hooksErr, socketErr)
 	return b
 }
 
@@ -115,20 +97,20 @@ func (b *Backend) pokeRun() {
 
 // Apply implements dataplane.Backend.
 func (b *Backend) Apply(change dataplane.Change) error {
-	change, err := b.apply(change, false, b.holdBackNewPods(change))
+	change, err := b.apply(change, false, b.blockNewPods(change))
 	return errors.Join(b.inner.Apply(change), err)
 }
 
 // Retry implements dataplane.Backend.
 func (b *Backend) Retry(change dataplane.Change) error {
-	change, err := b.apply(change, true, b.holdBackNewPods(change))
+	change, err := b.apply(change, true, b.blockNewPods(change))
 	return errors.Join(b.inner.Retry(change), err)
 }
 
-// holdBackNewPods precedes a load that egress waits for. The speaker hears of no pod during the load, so until
+// blockNewPods precedes a load that egress waits for. The speaker hears of no pod during the load, so until
 // its next turn the inner back end must keep unknown pods from sending with the node's address.
-func (b *Backend) holdBackNewPods(change dataplane.Change) bool {
-	if b.kernel != nil || b.loadErr != nil || b.state.Cluster == nil {
+func (b *Backend) blockNewPods(change dataplane.Change) bool {
+	if b.loader.kernel != nil || b.loader.err != nil || b.state.Cluster == nil {
 		return false
 	}
 	for _, address := range change.Addresses {
@@ -143,7 +125,7 @@ func (b *Backend) holdBackNewPods(change dataplane.Change) bool {
 }
 
 // apply does this back end's part, and gives the change for the inner one.
-func (b *Backend) apply(change dataplane.Change, retry, holdingBack bool) (dataplane.Change, error) {
+func (b *Backend) apply(change dataplane.Change, retry, blocking bool) (dataplane.Change, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.options.Key != nil {
@@ -160,13 +142,14 @@ func (b *Backend) apply(change dataplane.Change, retry, holdingBack bool) (datap
 		return change, nil
 	}
 	b.failure, b.stale = b.reconcile(change, old), false
-	b.faults = b.findFaults()
+	d := diagnosis{surroundings: &b.around, state: &b.state, kernel: b.loader.kernel, noPrograms: b.loader.whyNotRunning(b.around.network)}
+	b.faults = d.faults(b.direct)
 	b.pokeRun()
-	if running := b.programsRun(); change.Cluster != nil || running != b.toldPrograms || holdingBack || b.heldBack {
+	if running := b.loader.running(b.around.network); change.Cluster != nil || running != b.toldPrograms || blocking || b.blockingNewPods {
 		change.Cluster = new(*b.state.Cluster)
 		change.Cluster.Programs, b.toldPrograms = running, running
 	}
-	if b.heldBack = holdingBack; holdingBack {
+	if b.blockingNewPods = blocking; blocking {
 		change.Cluster.AwaitsEgressPod, b.stale = true, true
 		b.options.Wake()
 	}
@@ -182,6 +165,13 @@ func (b *Backend) Settled() bool { return b.inner.Settled() }
 // Faults implements dataplane.Backend.
 func (b *Backend) Faults() []v1beta1.Fault { return slices.Concat(b.inner.Faults(), b.faults) }
 
+// Unavailable implements dataplane.Backend.
+func (b *Backend) Unavailable() string {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.loader.whyNotRunning(b.around.network)
+}
+
 // Close implements dataplane.Backend, and closes the inner one.
 func (b *Backend) Close() {
 	b.mu.Lock()
@@ -190,16 +180,8 @@ func (b *Backend) Close() {
 		return
 	}
 	b.closed = true
-	b.forgetKernel()
-	if b.hooks != nil {
-		b.hooks.Close()
-	}
-	if b.watcher != nil {
-		b.watcher.Close()
-	}
-	if b.finder != nil {
-		b.finder.Close()
-	}
+	b.loader.close()
+	b.around.close()
 	if b.socket != nil {
 		b.socket.Close()
 	}

@@ -56,7 +56,7 @@ type background struct {
 	strayClaims int
 	warned      map[string]time.Time
 
-	// resweeps follow a change of the pods. They do not wait for the rest after sweeps, since flows lack their notices until then.
+	// resweeps follow a change of the pods. They skip the pause between sweeps, since flows have no notices until one has run.
 	surveys, sweeps, resweeps, checks, rows chore
 }
 
@@ -129,7 +129,7 @@ func (g *background) turn() time.Time {
 			g.warn("cannot delete old counters", g.dropOldRows(g.k))
 			return idleSweepInterval
 		})
-		g.tellHandovers()
+		g.tellSteerReports()
 		next = append(next, g.sweeps.next(), g.resweeps.next())
 		g.warn("cannot note other nodes' flows, so a failover may break them", g.with(g.k, g.writeNotices))
 	}
@@ -158,14 +158,14 @@ func (g *background) askForApply() {
 // follow takes over what Apply has changed. It is false until there is a State.
 func (g *background) follow() bool {
 	g.mu.Lock()
-	k, cluster, key, closed := g.kernel, g.state.Cluster, g.key, g.closed
-	g.unable = g.loadErr != nil || k != nil && !g.programsRun()
+	k, cluster, key, closed := g.loader.kernel, g.state.Cluster, g.key, g.closed
+	g.unable = g.loader.err != nil || k != nil && !g.loader.running(g.around.network)
 	if k != nil && k.sweepDue {
 		k.sweepDue = false
 		g.resweeps.hurry()
 	}
 	g.mu.Unlock()
-	if cluster == nil || closed || g.finder == nil || g.watcher == nil {
+	if cluster == nil || closed || g.around.finder == nil || g.around.watcher == nil {
 		return false
 	}
 	if k != g.k || g.peers.byName == nil {
@@ -177,7 +177,7 @@ func (g *background) follow() bool {
 	for _, name := range g.peers.follow(cluster, key) {
 		g.ledger.Forget(name)
 	}
-	news := g.watcher.Take()
+	news := g.around.watcher.Take()
 	if g.news |= news; news&^uplinks.Filters != 0 {
 		g.surveys.hurry()
 	}
@@ -190,19 +190,19 @@ func (g *background) follow() bool {
 // survey reads the network without the lock, and leaves a change for Apply.
 func (g *background) survey() time.Duration {
 	g.mu.Lock()
-	cluster, old, withPaths := g.state.Cluster, cmp.Or(g.surveyed, g.network), len(g.direct) > 0
+	cluster, old, withPaths := g.state.Cluster, cmp.Or(g.around.surveyed, g.around.network), len(g.direct) > 0
 	g.mu.Unlock()
 	if g.news&(uplinks.Links|uplinks.DefaultRoutes) == 0 && !withPaths && old != nil {
 		return surveyInterval
 	}
-	n, err := survey(g.finder, cluster, old, g.news, withPaths)
+	n, err := survey(g.around.finder, cluster, old, g.news, withPaths)
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if err != nil || cluster != g.state.Cluster || old != cmp.Or(g.surveyed, g.network) {
+	if err != nil || cluster != g.state.Cluster || old != cmp.Or(g.around.surveyed, g.around.network) {
 		return checkInterval
 	}
 	if g.news = 0; !reflect.DeepEqual(n, old) {
-		g.surveyed = n
+		g.around.surveyed = n
 		g.askForApply()
 	}
 	if n.lacksMAC() {
@@ -216,12 +216,12 @@ func (g *background) check() time.Duration {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	now := time.Now()
-	due := g.failure != nil || g.loadErr != nil && g.unfit == nil && now.Sub(g.loadFailed) >= loadPause
-	k := g.kernel
+	due := g.failure != nil || g.loader.retryDue(now)
+	k := g.loader.kernel
 	if k != nil && k == g.k && k.attached {
-		due = g.ensureHooks() || due
-		g.absentChanged = g.peers.judge(g.absent, k.familiar, now) || g.absentChanged
-		due = g.checkEgressPorts(now) || due || g.absentChanged || len(k.retired) > 0 || k.relays.lapsed()
+		due = g.loader.attach(g.around.network) || due
+		g.absentChanged = g.peers.judge(g.absent, k.previousPeers, now) || g.absentChanged
+		due = k.checkEgressPorts(now) || due || g.absentChanged || len(k.retired) > 0 || k.relays.lapsed()
 	}
 	if due {
 		g.askForApply()

@@ -31,6 +31,7 @@ func (nothing) Settled() bool                { return true }
 func (nothing) Faults() []v1beta1.Fault      { return nil }
 func (nothing) Run(context.Context) error    { return nil }
 func (nothing) Close()                       {}
+func (nothing) Unavailable() string          { return "" }
 
 // recorder notes what it is told of the cluster.
 type recorder struct {
@@ -66,7 +67,7 @@ func lone(t testing.TB) *Backend {
 	var b *Backend
 	must(t, ns.Do(func() error {
 		b = New(Options{Wake: func() {}, Log: slog.New(slog.DiscardHandler), hooks: &hooks.Options{}}, nothing{})
-		return b.unfit
+		return b.loader.unfit
 	}))
 	t.Cleanup(b.Close)
 	return b
@@ -104,12 +105,12 @@ func TestAnyHistoryEndsAsAFreshStartWould(t *testing.T) {
 		if err := b.Apply(dataplane.Change{}); err != nil {
 			t.Fatal(err)
 		}
-		before := contents(t, b.kernel.config)
-		fresh, err := openConfig(b.kernel.maps)
+		before := contents(t, b.loader.kernel.config)
+		fresh, err := openConfig(b.loader.kernel.maps)
 		if err != nil {
 			t.Fatal(err)
 		}
-		restarted := &Backend{state: b.state, network: b.network, kernel: &kernel{config: fresh}}
+		restarted := &Backend{state: b.state, around: b.around, loader: loader{kernel: &kernel{config: fresh}}}
 		restarted.write(dataplane.Change(b.state), b.state.Addresses, true)
 		generation := fresh.settings.Generation
 		if err := fresh.flush(); err != nil {
@@ -143,9 +144,9 @@ func TestAThousandPodsEachGetTheirShare(t *testing.T) {
 	resolver.SetService(numbered(0, 1000))
 	must(t, b.Apply(resolver.Resolve()))
 	chunks := map[programs.ChunkKey]programs.Chunk{}
-	must(t, readAll(b.kernel.maps["chunks"], func(key *programs.ChunkKey, chunk *programs.Chunk) { chunks[*key] = *chunk }))
+	must(t, readAll(b.loader.kernel.maps["chunks"], func(key *programs.ChunkKey, chunk *programs.Chunk) { chunks[*key] = *chunk }))
 	sets := 0
-	must(t, readAll(b.kernel.maps["pod_sets"], func(_ *uint64, set *programs.PodSet) {
+	must(t, readAll(b.loader.kernel.maps["pod_sets"], func(_ *uint64, set *programs.PodSet) {
 		const each = 10000
 		counts, bySlot := map[[16]byte]int{}, make([]int, set.Outside.Slots)
 		for i := range 1000 * each {
@@ -171,7 +172,7 @@ func TestAFullMapHarmsOnlyTheNewcomer(t *testing.T) {
 	b, resolver := lone(t), dataplanetest.NewResolver("node1")
 	resolver.SetService(numbered(0, 2))
 	must(t, b.Apply(resolver.Resolve()))
-	sets := b.kernel.maps["pod_sets"]
+	sets := b.loader.kernel.maps["pod_sets"]
 	filler := make([]uint64, sets.MaxEntries()-2)
 	for i := range filler {
 		filler[i] = uint64(i + 1)

@@ -19,7 +19,7 @@ func (b *Backend) Count() (counters dataplane.Counters, err error) {
 		}
 	}
 	b.mu.Lock()
-	k := b.kernel
+	k := b.loader.kernel
 	b.mu.Unlock()
 	steered := map[programs.TrafficKey]uint64{}
 	err = errors.Join(
@@ -38,7 +38,7 @@ func (b *Backend) Count() (counters dataplane.Counters, err error) {
 		}),
 		b.with(k, func() error {
 			k.noteSteered(steered)
-			counters.Handovers = k.heardHandovers()
+			counters.SteerReports = k.heardSteerReports()
 			return nil
 		}))
 	if errors.Is(err, errUnloaded) {
@@ -98,8 +98,8 @@ type shortage struct {
 }
 
 // checkEgressPorts reports whether a Service has run out of ports, or recovered.
-func (b *Backend) checkEgressPorts(now time.Time) (changed bool) {
-	k, current := b.kernel, map[uint64]shortage{}
+func (k *kernel) checkEgressPorts(now time.Time) (changed bool) {
+	current := map[uint64]shortage{}
 	for _, entries := range k.localPods.byOwner {
 		id := entries[0].value.EgressService
 		if _, done := current[id]; id == 0 || done {

@@ -67,7 +67,7 @@ func (g *background) hear(datagram []byte) {
 		g.ledger.Forget(e.From)
 	}
 	if len(e.Services) > 0 {
-		g.hearHandovers(e.From, e.Services)
+		g.hearSteerReports(e.From, e.Services)
 	}
 	g.peers.send(g.ledger.Receive(e.From, e.Message), sender)
 	if g.peers.byName[e.From].changed || e.IsStarting() {

@@ -53,12 +53,12 @@ func (r rig) sees(i int, link string) error {
 	b := r.backend(i)
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	for _, u := range b.network.uplinks {
+	for _, u := range b.around.network.uplinks {
 		if u.Name == link && len(u.Addresses) == 2 {
 			return nil
 		}
 	}
-	return fmt.Errorf("node%d has the uplinks %v", i+1, b.network.uplinks)
+	return fmt.Errorf("node%d has the uplinks %v", i+1, b.around.network.uplinks)
 }
 
 func withGateway(s *dataplanetest.Service) *dataplanetest.Service {

@@ -49,8 +49,8 @@ func (b *Backend) droppedOfNoService(reason programs.DropReason) float64 {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	var packets uint64
-	if b.kernel != nil {
-		_ = b.kernel.maps["drops"].Lookup(&programs.DropKey{Reason: reason}, &packets) // With no row it is 0.
+	if b.loader.kernel != nil {
+		_ = b.loader.kernel.maps["drops"].Lookup(&programs.DropKey{Reason: reason}, &packets) // With no row it is 0.
 	}
 	return float64(packets)
 }
@@ -58,10 +58,10 @@ func (b *Backend) droppedOfNoService(reason programs.DropReason) float64 {
 func (b *Backend) memory() (total float64) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.kernel == nil {
+	if b.loader.kernel == nil {
 		return 0
 	}
-	for _, m := range b.kernel.maps {
+	for _, m := range b.loader.kernel.maps {
 		if info, err := m.Info(); err == nil {
 			size, _ := info.Memlock()
 			total += float64(size)

@@ -190,9 +190,9 @@ func (p *peers) isSilent(peer *peer, now time.Time) bool {
 }
 
 // judge notes which nodes cannot be steered to. One that has not been heard is trusted until it has had time to answer.
-func (p *peers) judge(absent map[string]absence, familiar map[string]bool, now time.Time) (changed bool) {
+func (p *peers) judge(absent map[string]absence, previousPeers map[string]bool, now time.Time) (changed bool) {
 	for name, peer := range p.byName {
-		verdict, overdue := present, !familiar[name] && !peer.greeted.IsZero() && now.Sub(peer.greeted) >= missedHellos*p.interval()
+		verdict, overdue := present, !previousPeers[name] && !peer.greeted.IsZero() && now.Sub(peer.greeted) >= missedHellos*p.interval()
 		if peer.unable || peer.heard.IsZero() && (absent[name] == noPrograms || overdue) {
 			verdict = noPrograms
 		} else if p.isSilent(peer, now) {

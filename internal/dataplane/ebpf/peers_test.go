@@ -38,7 +38,7 @@ func TestReplaysAndStrangersAreRefused(t *testing.T) {
 }
 
 func TestWhichNodesAreSteeredTo(t *testing.T) {
-	p, start := peersOf("able", "unable", "unheard", "familiar"), time.Now()
+	p, start := peersOf("able", "unable", "unheard", "previousPeers"), time.Now()
 	for _, peer := range p.byName {
 		peer.greeted = start
 	}
@@ -48,7 +48,7 @@ func TestWhichNodesAreSteeredTo(t *testing.T) {
 	absent := map[string]absence{}
 	check := func(after time.Duration, want string) {
 		t.Helper()
-		p.judge(absent, map[string]bool{"familiar": true}, start.Add(after))
+		p.judge(absent, map[string]bool{"previousPeers": true}, start.Add(after))
 		got := strings.NewReplacer(fmt.Sprint(silent), "silent", fmt.Sprint(noPrograms), "none").Replace(fmt.Sprint(absent))
 		equal(t, fmt.Sprint("the absent nodes after ", after), got, want)
 	}
@@ -57,7 +57,7 @@ func TestWhichNodesAreSteeredTo(t *testing.T) {
 	hear("unable", owners.Unable(), 1)
 	check(time.Second, "map[unable:none]")
 	check(silentAfter, "map[unable:none unheard:none]")
-	check(time.Hour, "map[able:silent familiar:silent unable:none unheard:none]")
+	check(time.Hour, "map[able:silent previousPeers:silent unable:none unheard:none]")
 	start = start.Add(time.Hour)
 	for name := range p.byName {
 		hear(name, hello, 2)

@@ -8,48 +8,54 @@ import (
 	"time"
 
 	"github.com/lb-controller/lb-controller/internal/dataplane"
-	"github.com/lb-controller/lb-controller/internal/dataplane/ebpf/programs"
 )
 
 // reconcile brings the kernel in line with the State, into which a change has been worked.
 func (b *Backend) reconcile(change dataplane.Change, oldCluster *dataplane.Cluster) error {
-	cluster, oldNetwork := b.state.Cluster, b.network
+	cluster, oldNetwork := b.state.Cluster, b.around.network
 	for ip, address := range change.Addresses {
 		mark(b.direct, ip, address != nil && servesDirectly(address))
 	}
-	surveyErr := b.updateNetwork(change.Cluster != nil)
+	surveyErr := b.around.update(cluster, change.Cluster != nil, len(b.direct) > 0)
+	if surveyErr != nil {
+		b.log.Warn("cannot read the node's links", "error", surveyErr)
+	}
+	if b.around.network != nil {
+		surveyErr = nil // The last one will do.
+	}
 	addresses := change.Addresses
-	if oldNetwork == nil || b.network != oldNetwork && !b.network.sameLinks(oldNetwork) {
+	if oldNetwork == nil || b.around.network != oldNetwork && !b.around.network.sameLinks(oldNetwork) {
 		addresses = union(b.state.Addresses, addresses)
 	}
 	moved := b.addressesOfMovedNodes(oldCluster)
 	addresses = union(addresses, moved)
-	b.findWays(addresses)
+	b.around.findWays(addresses, cluster)
 
-	wasLoaded := b.kernel != nil
-	if err := b.loadOrUnload(surveyErr); b.kernel == nil {
+	wasLoaded := b.loader.kernel != nil
+	if err := b.loader.want(len(b.direct)+len(b.around.routed) > 0, surveyErr); b.loader.kernel == nil {
 		return err
 	}
-	k := b.kernel
+	k := b.loader.kernel
 	if !wasLoaded {
+		b.absent = k.inheritPeers(cluster, b.key != nil)
 		change, addresses = dataplane.Change(b.state), b.state.Addresses
 	}
 	if b.failure == nil {
 		k.dropRetiredTables()
 	}
-	if b.absentChanged || b.network != oldNetwork {
+	if b.absentChanged || b.around.network != oldNetwork {
 		change.Cluster, b.absentChanged = cluster, false
 	}
 	b.write(change, union(addresses, k.relays.takeLapsed(&b.state)), len(moved) > 0)
 	if len(change.Pods) > 0 {
-		b.checkEgressPorts(time.Now()) // A new pod's drops count from here, and not from the next check.
+		k.checkEgressPorts(time.Now()) // A new pod's drops count from here, and not from the next check.
 	}
 	if err := k.flush(); err != nil {
 		return err
 	}
-	if !k.attached || b.network != oldNetwork {
+	if !k.attached || b.around.network != oldNetwork {
 		k.attached = true
-		b.ensureHooks()
+		b.loader.attach(b.around.network)
 	}
 	return nil
 }
@@ -72,7 +78,7 @@ func union[K comparable, V any](a, b map[K]V) map[K]V {
 // addressesOfMovedNodes gives the Services' addresses whose entries name a node that has come, gone or been renumbered.
 func (b *Backend) addressesOfMovedNodes(old *dataplane.Cluster) map[netip.Addr]*dataplane.Address {
 	now := b.state.Cluster
-	if old == nil || old == now || b.kernel == nil {
+	if old == nil || old == now || b.loader.kernel == nil {
 		return nil
 	}
 	moved, found := map[string]bool{}, map[netip.Addr]*dataplane.Address{}
@@ -88,7 +94,7 @@ func (b *Backend) addressesOfMovedNodes(old *dataplane.Cluster) map[netip.Addr]*
 			found[ip] = address
 		}
 	}
-	for _, s := range b.kernel.services {
+	for _, s := range b.loader.kernel.services {
 		for _, set := range s.sets {
 			if slices.ContainsFunc(set.all.Endpoints, func(e dataplane.Endpoint) bool { return moved[e.Node] }) {
 				for _, ip := range s.state.Addresses {
@@ -104,48 +110,13 @@ func (n *network) sameLinks(other *network) bool {
 	return reflect.DeepEqual(n.uplinks, other.uplinks) && slices.Equal(n.defaults, other.defaults)
 }
 
-// updateNetwork keeps the last view if there is no newer one.
-func (b *Backend) updateNetwork(clusterChanged bool) error {
-	if b.surveyed != nil {
-		b.network, b.surveyed = b.surveyed, nil
-	}
-	withPaths := len(b.direct) > 0
-	if b.finder == nil || b.network != nil && !clusterChanged && withPaths == (b.network.paths != nil) {
-		return nil
-	}
-	var err error
-	// A dump is interrupted when links change during it.
-	for range 5 {
-		var n *network
-		if n, err = survey(b.finder, b.state.Cluster, b.network, 0, withPaths); err == nil {
-			b.network = n
-			return nil
-		}
-	}
-	b.log.Warn("cannot read the node's links", "error", err)
-	return err
-}
-
-func (b *Backend) findWays(addresses map[netip.Addr]*dataplane.Address) {
-	if b.network == nil {
-		return
-	}
-	for ip, address := range addresses {
-		way, problem := b.network.wayOut(ip, address, b.state.Cluster)
-		mark(b.routed, ip, way.Way == programs.WayGateway)
-		if b.noGateway[ip] = problem; problem == "" {
-			delete(b.noGateway, ip)
-		}
-	}
-}
-
 // write stages a change, and these addresses in place of its own.
 func (b *Backend) write(change dataplane.Change, addresses map[netip.Addr]*dataplane.Address, nodesMoved bool) {
-	k := b.kernel
+	k := b.loader.kernel
 	if change.Cluster != nil {
 		k.setInside(change.Cluster)
-		k.setNetwork(b.network, change.Cluster, b.absent)
-		k.unreachable = b.network.unreachable(change.Cluster, b.absent)
+		k.setNetwork(b.around.network, change.Cluster, b.absent)
+		k.unreachable = b.around.network.unreachable(change.Cluster, b.absent)
 	}
 	b.writeServices(change.Services, addresses, nodesMoved)
 	for ip, pod := range change.Pods {
@@ -155,12 +126,12 @@ func (b *Backend) write(change dataplane.Change, addresses map[netip.Addr]*datap
 
 // writeServices also looks at those that share a changed address, since they may have gained ports.
 func (b *Backend) writeServices(services map[string]*dataplane.Service, addresses map[netip.Addr]*dataplane.Address, nodesMoved bool) {
-	k, index, names := b.kernel, routesByService{}, map[string]bool{}
+	k, index, names := b.loader.kernel, routesByService{}, map[string]bool{}
 	for name := range services {
 		names[name] = true
 	}
 	for ip, address := range addresses {
-		way, _ := b.network.wayOut(ip, address, b.state.Cluster)
+		way, _ := b.around.network.wayOut(ip, address, b.state.Cluster)
 		k.relays.amend(ip, &way, &b.state)
 		k.setAddress(ip, &b.state, way)
 		if address != nil {

@@ -48,7 +48,7 @@ func (r rig) kernel(i int) *kernel {
 	b := r.backend(i)
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return b.kernel
+	return b.loader.kernel
 }
 
 // eventually plays the speakers' loops until check passes.

@@ -19,12 +19,12 @@ type service struct {
 
 // podSet is one entry of the map pod_sets.
 type podSet struct {
-	setPlan
+	podSetSpec
 	outside, inside, local, beforeLoss *table
 }
 
-// setPlan is what a podSet is made from.
-type setPlan struct {
+// podSetSpec is what a podSet is made from.
+type podSetSpec struct {
 	// all has the pods of every node. here has those that clients who enter at this node may be given.
 	all, here *dataplane.PodSet
 	// port names the listener, with ownPorts. The pods then differ on its number.
@@ -38,8 +38,8 @@ type setPlan struct {
 func isDirect(r *dataplane.Route) bool { return r.Pods != nil && r.Pods.Direct }
 
 // planFor gives a direct route's set. The ID does not change with the traffic policy.
-func planFor(r *dataplane.Route) (id uint64, plan setPlan) {
-	plan = setPlan{all: r.Pods, here: r.Pods, outer: r.Direct}
+func planFor(r *dataplane.Route) (id uint64, plan podSetSpec) {
+	plan = podSetSpec{all: r.Pods, here: r.Pods, outer: r.Direct}
 	if r.Inside != nil {
 		plan.all = r.Inside
 	}
@@ -68,8 +68,8 @@ func (index routesByService) of(address *dataplane.Address) map[string][]*datapl
 	return index[address]
 }
 
-func plansOf(name string, state *dataplane.State, index routesByService) (plans map[uint64]setPlan, egress bool) {
-	plans = map[uint64]setPlan{}
+func plansOf(name string, state *dataplane.State, index routesByService) (plans map[uint64]podSetSpec, egress bool) {
+	plans = map[uint64]podSetSpec{}
 	if state.Services[name] == nil {
 		return plans, false
 	}
@@ -140,12 +140,12 @@ func (c *config) countLocalEndpoints(set *podSet, state *dataplane.State, step i
 	return found
 }
 
-func (s *service) is(state *dataplane.Service, egress bool, plans map[uint64]setPlan) bool {
+func (s *service) is(state *dataplane.Service, egress bool, plans map[uint64]podSetSpec) bool {
 	if s == nil || s.state != state || s.egress != egress || len(s.sets) != len(plans) {
 		return false
 	}
 	for id, plan := range plans {
-		if set := s.sets[id]; set == nil || set.setPlan != plan {
+		if set := s.sets[id]; set == nil || set.podSetSpec != plan {
 			return false
 		}
 	}
@@ -161,7 +161,7 @@ func addressesOf(set *dataplane.PodSet, matches func(dataplane.Endpoint) bool) (
 	return pods
 }
 
-func (c *config) newPodSet(plan setPlan, node string) *podSet {
+func (c *config) newPodSet(plan podSetSpec, node string) *podSet {
 	chosen := func(e dataplane.Endpoint) bool { return e.Chosen }
 	// A node that has steered a packet here saw a ready pod, even if this one does not yet.
 	var local []netip.Addr
@@ -190,7 +190,7 @@ func (s *podSet) entry(egress bool) programs.PodSet {
 	return entry
 }
 
-func (p setPlan) pod(e dataplane.Endpoint, cluster *dataplane.Cluster) programs.Pod {
+func (p podSetSpec) pod(e dataplane.Endpoint, cluster *dataplane.Cluster) programs.Pod {
 	pod := programs.Pod{Node: nodeAddress(cluster, e.Node, e.IP)}
 	if p.ownPorts {
 		pod.Port = p.all.PodPorts[p.port][e.IP]

@@ -126,6 +126,9 @@ func (b *Backend) Retry(change dataplane.Change) error {
 	return b.Apply(change)
 }
 
+// Unavailable implements dataplane.Backend. That is for the back end in front of this one to say.
+func (*Backend) Unavailable() string { return "" }
+
 // Settled implements dataplane.Backend.
 func (b *Backend) Settled() bool {
 	settled, _ := b.repair.status()

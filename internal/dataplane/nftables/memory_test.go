@@ -8,7 +8,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/lb-controller/lb-controller/internal/cluster"
+	"github.com/lb-controller/lb-controller/internal/dataplane"
 	"github.com/lb-controller/lb-controller/internal/dataplane/dataplanetest"
 	"github.com/lb-controller/lb-controller/internal/testenv"
 )
@@ -62,7 +62,7 @@ func TestANewPodTakesOnlyItsShare(t *testing.T) {
 				t.Fatalf("bucket %d moved between two old pods", bucket)
 			}
 		}
-		expected += cluster.HashBuckets / float64(len(pods))
+		expected += dataplane.HashBuckets / float64(len(pods))
 	})
 	if ratio := moved / expected; ratio < 0.85 || ratio > 1.15 {
 		t.Errorf("%.2f times 1/n of the buckets moved", ratio)

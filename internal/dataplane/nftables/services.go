@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/lb-controller/lb-controller/internal/balancer"
-	"github.com/lb-controller/lb-controller/internal/cluster"
 	"github.com/lb-controller/lb-controller/internal/dataplane"
 	"github.com/lb-controller/lb-controller/internal/dataplane/nftables/ruleset"
 	"github.com/lb-controller/lb-controller/pkg/ports"
@@ -50,7 +49,7 @@ func appendPods(out []ruleset.Element, id ruleset.PodSet, set *dataplane.PodSet)
 	case set.Affinity > 0:
 		owners = rendezvous(chosen)
 	default:
-		out, owners = append(out, ruleset.Spread(id, chosen[0])), make([]int, cluster.RandomBuckets(len(chosen)))
+		out, owners = append(out, ruleset.Spread(id, chosen[0])), make([]int, dataplane.RandomBuckets(len(chosen)))
 		first = ruleset.FirstRandomBucket(len(owners))
 		for i := range owners {
 			owners[i] = i % len(chosen)
@@ -73,7 +72,7 @@ func appendPods(out []ruleset.Element, id ruleset.PodSet, set *dataplane.PodSet)
 // rendezvous gives each bucket to the pod that scores highest for it. The result depends on the
 // pods alone, so it is the same on every node, and a pod that comes or goes moves only its own buckets.
 func rendezvous(pods []netip.Addr) []int {
-	owners, best := make([]int, cluster.HashBuckets), make([]uint64, cluster.HashBuckets)
+	owners, best := make([]int, dataplane.HashBuckets), make([]uint64, dataplane.HashBuckets)
 	for i, pod := range pods {
 		seed := hash(string(pod.AsSlice()))
 		for bucket := range owners {

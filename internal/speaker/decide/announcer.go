@@ -38,7 +38,7 @@ func newAnnouncer(t *turn, services *services, members *membership) *announcer {
 }
 
 // claim follows an address's layer 2 election, which previous won the last time.
-func (a *announcer) claim(p *poll, ip netip.Addr, previous string) {
+func (a *announcer) claim(p *elections, ip netip.Addr, previous string) {
 	m, winner, owned := a.members, p.layer2Winner, a.members.Owners[ip] != ""
 	if !slices.Contains(p.layer2.Addresses, ip) || winner != a.Node && (!p.standsIn || owned) {
 		a.dropClaim(ip)
@@ -68,7 +68,7 @@ func (a *announcer) claim(p *poll, ip netip.Addr, previous string) {
 }
 
 // route follows an address's BGP election.
-func (a *announcer) route(p *poll, address balancer.Address) {
+func (a *announcer) route(p *elections, address balancer.Address) {
 	if p.bgpRank == unranked || !slices.Contains(p.bgp.Addresses, address.IP) {
 		a.dropRoute(address.IP)
 		return
@@ -93,7 +93,7 @@ func (a *announcer) dropRoute(ip netip.Addr) {
 
 // handOver follows an address's elections while this node cannot serve. Its old rules may still work, so it
 // gives way only to a successor. Until it has started, it takes up what the speaker before it announced.
-func (a *announcer) handOver(p *poll, ip netip.Addr, started bool) {
+func (a *announcer) handOver(p *elections, ip netip.Addr, started bool) {
 	answered, sent := false, false
 	for _, s := range a.services.on[ip] {
 		for _, role := range s.Status.Nodes {

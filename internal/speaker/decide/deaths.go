@@ -21,8 +21,9 @@ const (
 
 // deaths keeps traffic away from dead nodes before Kubernetes and the routers know of them.
 type deaths struct {
-	// step is by how much this node betters its equal paths, and last of the steps that the latest event has.
-	// nodes died in the events since routers last had no dead node's routes, the latest at diedAt.
+	// step is how far this node lowers the MED of its equal paths, so that routers prefer them to a dead node's.
+	// Each burst of deaths reserves three steps, and last is the highest reserved.
+	// nodes are those that have died since step was zero, the latest at diedAt.
 	step, last int
 	nodes      []string
 	diedAt     time.Time
@@ -35,10 +36,10 @@ type deaths struct {
 	gone map[string]bool
 }
 
-// recent gives the step that leaves behind the dead nodes' routes, which a router may still have. It falls only to zero, when
-// all those nodes are back or their sessions have timed out, so that a living node never sends worse than a dead one did.
+// recent notes the lost nodes, and returns step. That only rises, until they are all back or their sessions have
+// timed out. Then it falls to zero. So a living node never sends a worse MED than a dead one did.
 //
-// An event has three steps. The first is taken at once, and the second leaves behind a node that died just after taking the first.
+// Of a burst's three steps the first is taken at once, and the second leaves behind a node that died just after taking the first.
 // Only the larger side takes the third, since a node that hears nobody may still be heard by the router.
 func (d *deaths) recent(t *turn, m *membership, lost []string) int {
 	for _, name := range lost {

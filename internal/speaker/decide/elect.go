@@ -91,7 +91,7 @@ func (c *Core) elect(name string) {
 		if len(voting) == 0 {
 			break
 		}
-		p := newPoll(c.members, voting, index, c.Forwarding.Steers)
+		p := holdElections(c.members, voting, index, c.Forwarding.Steers)
 		for i, s := range sharers {
 			if index < len(s.sets) {
 				c.passOn(p, s, &s.sets[index])
@@ -111,8 +111,8 @@ func (c *Core) elect(name string) {
 	}
 }
 
-// passOn gives a poll to the announcer, once for each address however many share it.
-func (c *Core) passOn(p *poll, s *service, set *addressSet) {
+// passOn gives the elections to the announcer, once for each address however many share it.
+func (c *Core) passOn(p *elections, s *service, set *addressSet) {
 	for _, address := range set.addresses {
 		if c.services.on[address.IP][0] != s {
 			continue

@@ -21,7 +21,7 @@ type membership struct {
 	// unlisted has the speakers whose object has gone. They count until they fall silent.
 	unlisted map[string]bool
 	view     *gossip.View
-	// peers is the view's, but for the deaths that this node saw while it had lost all its links.
+	// peers is view's, except that it ignores deaths seen while this node had no link.
 	peers map[string]gossip.Peer
 	// links and linkAddresses are this node's, and nodeAddresses those that its Node last listed.
 	links                        []cluster.Link
@@ -33,26 +33,27 @@ type membership struct {
 	stale, reelect bool
 	// The Electorate has the nodes that run a speaker and can serve.
 	election.Electorate
-	standings map[string]standing
+	eligibilities map[string]eligibility
 	// restarting indexes the Held ones, and standsInFor names those for which this node answers ARP and NDP.
 	restarting  []int
 	standsInFor map[string]bool
-	// suspects and shuttingDown give up what they can at no cost to any connection. No suspect does while a node has noPrograms.
+	// suspects have just fallen silent, and shuttingDown are about to stop. Both lose the addresses that can move without
+	// cutting a connection. None can while there are noPrograms, the nodes that cannot run eBPF.
 	suspects, shuttingDown []string
 	noPrograms             map[string]bool
 }
 
-// standing is all that elections make of a live node, so that other changes to it cost none.
-type standing struct {
+// eligibility is all that elections make of a live node, so that other changes to it cost none.
+type eligibility struct {
 	facts string
-	// bars counts the reasons that put it out of every election.
-	bars int
+	// exclusions counts the reasons that put it out of every election.
+	exclusions int
 }
 
 func newMembership(t *turn) *membership {
 	return &membership{
 		turn: t, nodes: map[string]*cluster.Node{}, speakers: map[string]*cluster.Speaker{}, unlisted: map[string]bool{},
-		view: &gossip.View{}, standings: map[string]standing{}, noPrograms: map[string]bool{},
+		view: &gossip.View{}, eligibilities: map[string]eligibility{}, noPrograms: map[string]bool{},
 	}
 }
 
@@ -106,7 +107,7 @@ func (m *membership) read(events Events) *Setup {
 		}
 		if m.nodes[key.Name], m.stale = node, true; node == nil {
 			delete(m.nodes, key.Name)
-			m.standings[key.Name] = standing{} // It counts as lost even if it was dead, since its own addresses are free now.
+			m.eligibilities[key.Name] = eligibility{} // It counts as lost even if it was dead, since its own addresses are free now.
 		} else if key.Name == m.Node || old == nil || !slices.Equal(old.Internal, node.Internal) || !slices.Equal(old.External, node.External) {
 			m.reelect = true
 		}
@@ -188,8 +189,8 @@ func (m *membership) recount() (lost []string, changed bool) {
 	if !take(&m.stale) {
 		return nil, false
 	}
-	before, onlyControlPlanes := m.standings, cluster.OnlyControlPlanes(m.nodes, m.speakers)
-	m.Nodes, m.restarting, m.suspects, m.shuttingDown, m.standings = nil, nil, nil, nil, map[string]standing{}
+	before, onlyControlPlanes := m.eligibilities, cluster.OnlyControlPlanes(m.nodes, m.speakers)
+	m.Nodes, m.restarting, m.suspects, m.shuttingDown, m.eligibilities = nil, nil, nil, nil, map[string]eligibility{}
 	for _, name := range slices.Sorted(maps.Keys(m.nodes)) {
 		// Its own Speaker object counts too, once there is one: to agree with the others matters more than to be ahead.
 		node, speaker := m.nodes[name], m.speakers[name]
@@ -203,14 +204,14 @@ func (m *membership) recount() (lost []string, changed bool) {
 			Name: name, Labels: node.Labels, NetworkUnavailable: node.NetworkUnavailable, Live: !node.Leaving && !m.failed(name),
 			IgnoresExcludeLabel: speaker.IgnoresExcludeLabel || onlyControlPlanes, Interfaces: speaker.Links, LostGateways: m.gateways.lost[name],
 		}
-		now := m.standingOf(&candidate, node)
-		if old, known := before[name]; known && now.bars > old.bars {
+		now := m.eligibilityOf(&candidate, node)
+		if old, known := before[name]; known && now.exclusions > old.exclusions {
 			lost = append(lost, name)
 		} else if now != old {
 			changed = true
 		}
 		delete(before, name)
-		if m.standings[name] = now; !candidate.Live {
+		if m.eligibilities[name] = now; !candidate.Live {
 			continue
 		}
 		if m.peers[name].State == gossip.Held {
@@ -231,11 +232,11 @@ func (m *membership) recount() (lost []string, changed bool) {
 	return slices.AppendSeq(lost, maps.Keys(before)), take(&m.reelect) || changed
 }
 
-func (m *membership) standingOf(candidate *election.Node, node *cluster.Node) (s standing) {
+func (m *membership) eligibilityOf(candidate *election.Node, node *cluster.Node) (s eligibility) {
 	facts := []bool{node.Leaving, m.failed(node.Name), node.NetworkUnavailable, node.Excluded()}
 	for _, barred := range facts {
 		if barred {
-			s.bars++
+			s.exclusions++
 		}
 	}
 	for _, advertisement := range m.Config.Layer2 {

@@ -22,7 +22,7 @@ func TestNoRouteIsStatelessWhileANodeLacksThePrograms(t *testing.T) {
 	a := newAnnouncer(m.turn, newServices(), m)
 	for _, lacks := range []bool{true, false} {
 		m.read(Events{Config: &config.Config{}, Speakers: map[types.NamespacedName]*cluster.Speaker{{Name: "other"}: {NoPrograms: lacks}}})
-		if a.route(&poll{bgp: election.Result{Addresses: []netip.Addr{ip}}}, balancer.Address{IP: ip}); a.waitingRoutes[ip].Stateless == lacks {
+		if a.route(&elections{bgp: election.Result{Addresses: []netip.Addr{ip}}}, balancer.Address{IP: ip}); a.waitingRoutes[ip].Stateless == lacks {
 			t.Errorf("a node lacks them: %t, and the claim is %+v", lacks, a.waitingRoutes[ip])
 		}
 	}
@@ -38,7 +38,7 @@ func TestNoAddressLeavesEarlyWhileANodeLacksThePrograms(t *testing.T) {
 	}
 	for want, lacking := range map[string]map[string]bool{"second": nil, "first": {"second": true}} {
 		m.noPrograms = lacking
-		if got := newPoll(m, all.sharers("web"), 0, nil).layer2Winner; got != want {
+		if got := holdElections(m, all.sharers("web"), 0, nil).layer2Winner; got != want {
 			t.Errorf("with no programs on %v, %q wins; want %q", lacking, got, want)
 		}
 	}

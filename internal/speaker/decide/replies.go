@@ -34,7 +34,7 @@ func (r *replies) observe(outcome Outcome) bool {
 }
 
 // addEntries adds the addresses of a set whose traffic enters at another node, if this one has a pod that may send from them.
-func (r *replies) addEntries(entries map[netip.Addr]forwarding.Entry, p *poll, s *service, set *addressSet) map[netip.Addr]forwarding.Entry {
+func (r *replies) addEntries(entries map[netip.Addr]forwarding.Entry, p *elections, s *service, set *addressSet) map[netip.Addr]forwarding.Entry {
 	m := r.members
 	last := take(&set.via)
 	if m.own() == nil || !s.Egress && (!s.Direct() && !s.AddressPerPod || !hasPodOn(s, m.Node)) {

@@ -25,10 +25,10 @@ type service struct {
 	// sets has one entry, but for a Service with an address for each pod.
 	sets []addressSet
 
-	// rules sets these: what the kernel should have, and what it last took. Either may be nil.
+	// Set in rules.go: what the kernel should have, and what it last took. Either may be nil.
 	wanted, applied *forwarding.Service
 
-	// roles sets these. The time is when this node began to wait for another to confirm the generation.
+	// Set in roles.go. The time is when this node began to wait for another to confirm the generation.
 	role             v1beta1.Role
 	unconfirmedSince time.Time
 }
@@ -37,12 +37,12 @@ type service struct {
 type addressSet struct {
 	addresses []balancer.Address
 
-	// Elections set these. bgpReporter is the best-ranked node to which the status gives a BGP role.
+	// Set in elections.go. bgpReporter is the best-ranked node to which the status gives a BGP role.
 	// via is another node at which the traffic enters, where this one may have to reply through it.
 	result
 	bgpReporter, via string
 
-	// roles sets these. covering is true on a BGP standby that gets the traffic, since the active node sends no route.
+	// Set in roles.go. covering is true on a BGP standby that gets the traffic, since the active node sends no route.
 	// The time is when this node began to wait for another to report a BGP role.
 	covering    bool
 	vacantSince time.Time

@@ -9,6 +9,7 @@ import (
 	"github.com/lb-controller/lb-controller/api/v1beta1"
 	"github.com/lb-controller/lb-controller/internal/balancer"
 	"github.com/lb-controller/lb-controller/internal/cluster"
+	"github.com/lb-controller/lb-controller/internal/dataplane"
 	"github.com/lb-controller/lb-controller/pkg/ports"
 )
 
@@ -112,9 +113,9 @@ func (s size) with(all []endpoint) int {
 		case pods <= 1:
 			return 6 + onOneNode
 		case s.hashed:
-			return pods + onOneNode + cluster.HashBuckets + 6
+			return pods + onOneNode + dataplane.HashBuckets + 6
 		}
-		return pods + onOneNode + cluster.RandomBuckets(pods) + 6
+		return pods + onOneNode + dataplane.RandomBuckets(pods) + 6
 	}
 	total := s.fixed + s.podSets*(podSet(pods)+(s.copies-1)*podSet(onOneNode)) + s.podPorts*s.copies*pods
 	total += slicesSize + owners*s.copies*(7+onOneNode)

@@ -133,7 +133,7 @@ func (r *remote) remove() (gone bool, failure error) {
 	return r.deleted, r.retry.Err
 }
 
-// start has run called, and then succeeded, or arranges another attempt.
+// start asks for a call of run. Then it calls succeeded, or arranges another attempt.
 func (r *remote) start(routine bool, run func(context.Context, providers.Provider) error, succeeded func()) {
 	key := r.service.Key
 	r.overtaken, r.call = false, &agenda.Call{Service: key, Routine: routine, Run: run, Done: func(err error) {

@@ -40,7 +40,8 @@ type Metal struct {
 	probingSince map[agenda.Key]time.Time
 	// withEgress has the Services whose plans give nodes source ports.
 	withEgress map[agenda.Key]bool
-	// speakersLate is true once the term is speakersDue old.
+	// firstSpeaker fires speakersDue after this controller began to lead, and sets speakersLate.
+	// exchangeDue is true when Services may be waiting for each other's addresses.
 	firstSpeaker              agenda.Timer
 	speakersLate, exchangeDue bool
 }
@@ -116,7 +117,8 @@ func (m *Metal) Place(o frontend.Order) (placed frontend.Placement) {
 		placed.Plan = new(*o.Last)
 	}
 	if err := m.grant(o, &placed); err != nil {
-		placed.Refusal, m.ledger.Waiting[o.Key] = frontend.RefusalOf(err), new(o.Balancer)
+		placed.Refusal = frontend.RefusalOf(err)
+		m.ledger.Refuse(o.Balancer)
 		m.exchangeDue = m.exchangeDue || m.waitsToMove(o.Key)
 		if placed.Refusal.Reason == string(allocator.NoPool) && m.judge.BesideMetalLB() {
 			placed.Refusal.Message += " MetalLB's pools are left to MetalLB. If it does not run here, start the controller with --take-over-metallb."
@@ -158,7 +160,7 @@ func (m *Metal) grant(o frontend.Order, placed *frontend.Placement) error {
 			m.ledger.Wait(o.Key)
 		}
 		if result.Shortfall != nil {
-			m.ledger.Waiting[o.Key] = new(o.Balancer)
+			m.ledger.Refuse(o.Balancer)
 			if why := frontend.RefusalOf(result.Shortfall); why.Reason == string(allocator.Probing) {
 				m.probes.askNow()
 			} else {
@@ -172,7 +174,8 @@ func (m *Metal) grant(o frontend.Order, placed *frontend.Placement) error {
 
 // assign asks the pools, with what only the plans tell of an address's use.
 func (m *Metal) assign(o frontend.Order) (providers.Result, error) {
-	// The pools take a held address for one in use. Sharers that must give one up would hand it back and forth.
+	// The allocator lets a Service share an occupied address that another holds. If that holder is still unprobed
+	// it must give the address up too, and the two would pass it back and forth.
 	for _, ip := range o.Balancer.Request.Addresses {
 		if occupant := m.ledger.Pools.Occupant(ip); occupant != "" && !slices.Contains(m.ledger.Holders(ip), o.Key) && m.anyHolder(ip, true) {
 			return providers.Result{}, &allocator.Error{Reason: allocator.AddressInUse, Message: fmt.Sprintf("%s is %s. Ask for another address.", ip, occupant)}

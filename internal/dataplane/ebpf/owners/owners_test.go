@@ -111,7 +111,7 @@ func TestOnlyAnIntactDatagramOpens(t *testing.T) {
 	sealer, _ := NewSealer([]byte("one"))
 	other, _ := NewSealer([]byte("two"))
 	l := newLedger(0)
-	for _, m := range append(l.Claim(claims(0, 20)), l.Hello(true), Unable(), Message{kind: ask, buckets: 5}, HandedOver(slices.Repeat([]uint64{9}, 200))[0]) {
+	for _, m := range append(l.Claim(claims(0, 20)), l.Hello(true), Unable(), Message{kind: ask, buckets: 5}, SteerReports(slices.Repeat([]uint64{9}, 200))[0]) {
 		sent := Envelope{From: strings.Repeat("n", 253), Stamp: 7, Message: m}
 		datagram := sealer.Seal(sent)
 		if got, _ := sealer.Open(datagram); !reflect.DeepEqual(got, sent) || len(datagram) > 1280-48 {

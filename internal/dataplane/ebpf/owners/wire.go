@@ -19,7 +19,7 @@ const (
 	drop
 	ask
 	unable
-	handover
+	steerReport
 )
 
 // Message is what one datagram says.
@@ -30,14 +30,14 @@ type Message struct {
 	buckets uint64
 	digests [buckets]uint32
 	claims  []Claim
-	// Services are those of HandedOver.
+	// Services are those of SteerReports.
 	Services []uint64
 }
 
-// HandedOver tells a node that datagrams of these Services have been steered to its pods.
-func HandedOver(services []uint64) (messages []Message) {
+// SteerReports tell a node that datagrams of these Services have been steered to its pods.
+func SteerReports(services []uint64) (messages []Message) {
 	for some := range slices.Chunk(services, servicesPerMessage) {
-		messages = append(messages, Message{kind: handover, Services: some})
+		messages = append(messages, Message{kind: steerReport, Services: some})
 	}
 	return messages
 }
@@ -130,7 +130,7 @@ func (s Sealer) Open(datagram []byte) (e Envelope, ok bool) {
 		}
 		return e, true
 	}
-	for ; e.kind == handover && len(plain) >= 8; plain = plain[8:] {
+	for ; e.kind == steerReport && len(plain) >= 8; plain = plain[8:] {
 		e.Services = append(e.Services, binary.BigEndian.Uint64(plain))
 	}
 	for ; len(plain) >= claimSize; plain = plain[claimSize:] {

@@ -26,7 +26,7 @@ const (
 	Outbound
 	// Refusals are among Inbound's replies. They are read later, so that none passes for an answer.
 	Refusals
-	// Repeats are Inbound's SYNs on flows that have had a reply.
+	// Repeats are Inbound's SYNs on flows that have had a reply, and the ICMP errors about such replies.
 	Repeats
 	// Begun are the first packets of Inbound flows, and Passed those that got through the node's other rules.
 	Begun
@@ -130,7 +130,7 @@ func (p *program) count(t Tally, w way) clause {
 	}))
 }
 
-// countFailures adds the rules that count a pod's resets, the errors that say it is unreachable, and the SYNs of clients that missed its answer.
+// countFailures adds the rules that count a pod's resets, the errors that say it is unreachable, and the signs that a client missed its answer.
 func (p *program) countFailures(c *chain, w way) {
 	const fragmentationNeeded = 4
 	isReply := ctDirection.is(byte(expr.CtDirReply))
@@ -139,7 +139,10 @@ func (p *program) countFailures(c *chain, w way) {
 		c.rule(l4protocol.is(unix.IPPROTO_TCP), tcpFlags.masked(syn|ack|rst).is(syn), ctStatus.hasAny(statusSeenReply), p.count(Repeats, w))
 	})))
 	unreachable := choose(p.family, append(icmpType.is(3), transport(1, 1, checksum{}).isNot(fragmentationNeeded)...), icmpType.is(1))
-	c.rule(l4protocol.is(p.icmp()), unreachable, isReply, p.count(Refusals, w))
+	c.rule(l4protocol.is(p.icmp()), jump(p.chain("icmp-error", func(c *chain) {
+		c.rule(l4protocol.is(p.icmp()), unreachable, isReply, p.count(Refusals, w))
+		c.rule(ctDirection.is(byte(expr.CtDirOriginal)), w.service.protocol.is(unix.IPPROTO_TCP), p.count(Repeats, w))
+	})))
 }
 
 // Counter is what one element has counted. Its key has only some of these fields.

@@ -7,7 +7,7 @@ import (
 	"github.com/google/nftables/expr"
 	"golang.org/x/sys/unix"
 
-	"github.com/lb-controller/lb-controller/internal/cluster"
+	"github.com/lb-controller/lb-controller/internal/dataplane"
 )
 
 var (
@@ -95,7 +95,7 @@ func (p *program) natIn() *chain {
 			c.rule(deliver)
 		})))
 		c.rule(spread.has(currentPodSet), jump(p.chain("nat-at-random", func(c *chain) {
-			for _, count := range cluster.RandomBucketCounts {
+			for _, count := range dataplane.RandomBucketCounts {
 				c.rule(p.pickFromBucket(random(FirstRandomBucket(count), count)), deliver)
 			}
 		})))

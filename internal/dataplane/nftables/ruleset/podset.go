@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/lb-controller/lb-controller/internal/cluster"
+	"github.com/lb-controller/lb-controller/internal/dataplane"
 )
 
 // PodSet numbers the pods behind some listeners. While the rules work on a packet they keep that number
@@ -43,5 +43,5 @@ const hashSeed = 0x6c622d63
 // FirstRandomBucket numbers the first of that many buckets. The rules try each count in turn, and find
 // only the one whose buckets a set has.
 func FirstRandomBucket(count int) int {
-	return 1000 * (1 + slices.Index(cluster.RandomBucketCounts[:], count))
+	return 1000 * (1 + slices.Index(dataplane.RandomBucketCounts[:], count))
 }

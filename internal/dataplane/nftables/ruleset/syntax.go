@@ -9,7 +9,7 @@ import (
 	"github.com/google/nftables/expr"
 	"golang.org/x/sys/unix"
 
-	"github.com/lb-controller/lb-controller/internal/cluster"
+	"github.com/lb-controller/lb-controller/internal/dataplane"
 )
 
 // This file is the small language in which the rules are written.
@@ -83,7 +83,7 @@ func hashOf(f field) field {
 	return field{size: 4, load: func(r uint32) clause {
 		return append(f.load(keyRegister), &expr.Hash{
 			Type: expr.HashTypeJenkins, SourceRegister: keyRegister, Length: f.size,
-			DestRegister: r, Modulus: cluster.HashBuckets, Seed: hashSeed,
+			DestRegister: r, Modulus: dataplane.HashBuckets, Seed: hashSeed,
 		})
 	}}
 }

@@ -18,7 +18,7 @@ func TestGoBGPIsTheVersionThatWasRead(t *testing.T) {
  - DeletePeer cancels that dial, and does not wait for it
  - "skipped asn negotiation" is logged before any route is sent
  - the cause of an end is logged before WatchEvent tells of it
- - the connection is a descriptor of this process, for findSocket
+ - the connection is a descriptor of this process, for findSocket and tcpSocket.isOurs
  - a TimingHook runs between operations, for serverPool.alone`, read)
 	}
 }

@@ -48,7 +48,7 @@ INLINE void count(struct __sk_buff *skb, struct packet *p)
 	if (p->is.inbound) {
 		__sync_fetch_and_add(&row->packets_in, packets);
 		__sync_fetch_and_add(&row->bytes_in, bytes);
-		if (p->is.begins && p->flow.flags & FLOW_ANSWERED)
+		if ((p->is.begins || p->is.error) && p->is.connection && p->flow.flags & FLOW_ANSWERED)
 			__sync_fetch_and_add(&row->repeats, 1);
 		else if (p->is.opened || p->is.begins)
 			__sync_fetch_and_add(&row->connections, 1);
@@ -59,7 +59,7 @@ INLINE void count(struct __sk_buff *skb, struct packet *p)
 		__sync_fetch_and_add(&row->bytes_out, bytes);
 		if (p->is.refusal)
 			__sync_fetch_and_add(&row->refusals, 1);
-		else if (!(p->flow.flags & FLOW_EGRESS))
+		else if (!(p->flow.flags & FLOW_EGRESS) && p->flow.flags & FLOW_ANSWERED)
 			__sync_fetch_and_add(&row->answers, packets);
 	}
 }

@@ -99,7 +99,7 @@ INLINE int receive(struct __sk_buff *skb, struct packet *p)
 	__u32 note = take_note(skb);
 	__u16 *sender;
 
-	if (note & NOTE_TURNED) {
+	if (note & NOTE_REINJECTED) {
 		p->is.sender_known = true;
 		p->is.from_inside = note & NOTE_INSIDE;
 		p->is.steered = note & NOTE_STEERED;
@@ -159,7 +159,7 @@ int lbc_out(struct __sk_buff *skb)
 
 	int verdict = outbound(skb, p);
 	if (verdict == PASS && is_inside_call(p))
-		return turn(skb, p, skb->ifindex, NOTE_INSIDE);
+		return reinject(skb, p, skb->ifindex, NOTE_INSIDE);
 	if (verdict == PASS && may_lack_egress(p))
 		return drop(p, DROP_UNKNOWN_POD);
 	if (verdict == TC_ACT_SHOT)

@@ -40,7 +40,7 @@ OUTLINE bool recall_fragment(struct packet *p)
 // send_copy makes a copy of the packet arrive here anew, once the packet itself has been dealt with.
 INLINE long send_copy(struct __sk_buff *skb, struct packet *p, __u32 note, __u32 number)
 {
-	write_note(skb, note | NOTE_TURNED | (p->is.from_inside ? NOTE_INSIDE : 0), number);
+	write_note(skb, note | NOTE_REINJECTED | (p->is.from_inside ? NOTE_INSIDE : 0), number);
 	long error = bpf_clone_redirect(skb, skb->ifindex, BPF_F_INGRESS);
 	take_note(skb);
 	return error;

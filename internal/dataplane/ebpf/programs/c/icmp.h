@@ -37,6 +37,6 @@ INLINE int too_big(struct __sk_buff *skb, struct packet *p, __u32 mtu)
 		return TC_ACT_SHOT;
 	skb->mark = 0;
 	if (!p->is.inbound)
-		return turn(skb, p, skb->ifindex, 0);
-	return turn(skb, p, skb->ifindex, NOTE_LEAVING | (p->is.from_inside ? NOTE_INSIDE : 0));
+		return reinject(skb, p, skb->ifindex, 0);
+	return reinject(skb, p, skb->ifindex, NOTE_LEAVING | (p->is.from_inside ? NOTE_INSIDE : 0));
 }

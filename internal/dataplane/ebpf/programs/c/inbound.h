@@ -254,7 +254,7 @@ INLINE int deliver(struct __sk_buff *skb, struct packet *p)
 	if (translate(skb, p, true))
 		return drop(p, DROP_KERNEL);
 	if (p->flow.link && p->flow.link != skb->ifindex)
-		return turn(skb, p, p->flow.link, 0);
+		return reinject(skb, p, p->flow.link, 0);
 	return PASS;
 }
 

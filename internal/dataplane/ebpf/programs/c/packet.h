@@ -192,7 +192,7 @@ INLINE void orient(struct packet *p, bool inbound, enum side side)
 
 // A note travels with a packet, in its control block, to the next of our programs on this node.
 enum note {
-	NOTE_TURNED = 1,  // see turn
+	NOTE_REINJECTED = 1,  // see reinject
 	NOTE_INSIDE = 2,  // from a pod
 	NOTE_LEAVING = 4, // from a Service's address: send it on
 	NOTE_SENT = 8,    // its link and next hop are settled

@@ -57,8 +57,8 @@ INLINE __u32 link_mtu(struct packet *p)
 	return uplink ? uplink->mtu : ~0U;
 }
 
-// turn makes the packet arrive on an uplink, as if from the wire.
-OUTLINE int turn(struct __sk_buff *skb, struct packet *p, __u32 link, __u32 note)
+// reinject makes the packet arrive on an uplink, as if from the wire.
+OUTLINE int reinject(struct __sk_buff *skb, struct packet *p, __u32 link, __u32 note)
 {
 	p->link = link;
 	struct uplink *uplink = bpf_map_lookup_elem(&uplinks, &p->link);
@@ -66,7 +66,7 @@ OUTLINE int turn(struct __sk_buff *skb, struct packet *p, __u32 link, __u32 note
 		return drop(p, DROP_NO_ROUTE);
 	if (bpf_skb_store_bytes(skb, 0, uplink->mac, ETH_ALEN, 0))
 		return drop(p, DROP_KERNEL);
-	write_note(skb, NOTE_TURNED | note, 0);
+	write_note(skb, NOTE_REINJECTED | note, 0);
 	return bpf_redirect(p->link, BPF_F_INGRESS);
 }
 

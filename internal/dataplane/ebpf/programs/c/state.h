@@ -92,9 +92,9 @@ struct traffic_key {
 struct traffic {
 	__u64 packets_in, bytes_in, packets_out, bytes_out;
 	__u64 connections; // each SYN or INIT but the repeats, and other flows that clients began with a pod here
-	__u64 repeats;     // the SYNs and INITs that came again although the pod had answered
+	__u64 repeats;     // the SYNs and INITs that came again although the pod had answered, and ICMP errors about its answers
 	__u64 refusals;    // resets and "unreachable" errors, which are among packets_out
-	__u64 answers;     // the rest of packets_out but egress; when steered, the handshakes that clients completed
+	__u64 answers;     // the rest of packets_out, but egress and what nobody has replied to; when steered, the handshakes that clients completed
 };
 SPARSE_MAP(traffic, HASH, struct traffic_key, struct traffic, 65536);
 

@@ -6,16 +6,16 @@ import (
 	"github.com/lb-controller/lb-controller/internal/election"
 )
 
-// poll is the two elections of some address sets that have one winner.
-type poll struct {
+// elections are those in layer 2 and BGP of some address sets that have one winner.
+type elections struct {
 	services    []election.Service
 	layer2, bgp election.Result
 	result
 }
 
-// newPoll holds the elections for each sharer's set of that index.
-func newPoll(m *membership, sharers []*service, index int, steers func(name string) bool) *poll {
-	p := &poll{}
+// holdElections holds the elections for each sharer's set of that index.
+func holdElections(m *membership, sharers []*service, index int, steers func(name string) bool) *elections {
+	p := &elections{}
 	for _, s := range sharers {
 		p.services = append(p.services, election.Service{Stored: &s.Stored, Addresses: s.sets[index].addresses, Slices: s.slices})
 	}
@@ -45,7 +45,7 @@ func newPoll(m *membership, sharers []*service, index int, steers func(name stri
 }
 
 // sparing holds an election without some nodes, unless no other could win it.
-func (p *poll) sparing(nodes []string, all election.Electorate, elect func(election.Electorate, ...election.Service) election.Result) election.Result {
+func (p *elections) sparing(nodes []string, all election.Electorate, elect func(election.Electorate, ...election.Service) election.Result) election.Result {
 	if len(nodes) > 0 {
 		others := all
 		others.Nodes = slices.DeleteFunc(slices.Clone(all.Nodes), func(node election.Node) bool { return slices.Contains(nodes, node.Name) })
@@ -57,7 +57,7 @@ func (p *poll) sparing(nodes []string, all election.Electorate, elect func(elect
 }
 
 // record leaves the result in one of the sets.
-func (p *poll) record(s *service, set *addressSet) {
+func (p *elections) record(s *service, set *addressSet) {
 	set.covering = set.covering && set.bgpRank != 0 && p.bgpRank > 0
 	set.result, set.bgpReporter = p.result, ""
 	if i := slices.IndexFunc(p.bgp.Ranked, func(node string) bool { return set.among(s.recorded(node).BGP) }); i >= 0 {

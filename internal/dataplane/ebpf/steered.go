@@ -9,19 +9,19 @@ import (
 	"github.com/lb-controller/lb-controller/internal/dataplane/ebpf/programs"
 )
 
-// handovers let a pod's node learn that datagrams are lost on their way to it. The entry node cannot
+// steerReports let a pod's node learn that datagrams are lost on their way to it. The entry node cannot
 // know, since it sees no answers, so after each reading it says for which Services it has steered some.
-type handovers struct {
+type steerReports struct {
 	// steered has each row's packets at the last reading.
 	steered map[programs.TrafficKey]uint64
 	// untold has, by node, the Services that it has yet to be told of.
 	untold map[string]map[uint64]bool
-	heard  map[uint64]dataplane.Handover
+	heard  map[uint64]dataplane.SteerReport
 }
 
 // noteSteered takes a reading of the rows of steered datagrams.
 func (k *kernel) noteSteered(rows map[programs.TrafficKey]uint64) {
-	h := &k.handovers
+	h := &k.steerReports
 	for key, packets := range rows {
 		s := k.services[key.Service]
 		if s == nil || packets == h.steered[key] {
@@ -37,27 +37,27 @@ func (k *kernel) noteSteered(rows map[programs.TrafficKey]uint64) {
 	h.steered = rows
 }
 
-func (g *background) tellHandovers() {
+func (g *background) tellSteerReports() {
 	g.mu.Lock()
-	untold := maps.Clone(g.k.handovers.untold)
-	clear(g.k.handovers.untold)
+	untold := maps.Clone(g.k.steerReports.untold)
+	clear(g.k.steerReports.untold)
 	g.mu.Unlock()
 	for node, services := range untold {
-		g.peers.send(owners.HandedOver(slices.Collect(maps.Keys(services))), func(name string, _ *peer) bool { return name == node })
+		g.peers.send(owners.SteerReports(slices.Collect(maps.Keys(services))), func(name string, _ *peer) bool { return name == node })
 	}
 }
 
-func (g *background) hearHandovers(from string, services []uint64) {
+func (g *background) hearSteerReports(from string, services []uint64) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	for _, id := range services {
-		if s, heard := g.k.services[id], g.k.handovers.heard; s != nil {
-			heard[id] = dataplane.Handover{Service: s.name, From: from, Count: heard[id].Count + 1}
+		if s, heard := g.k.services[id], g.k.steerReports.heard; s != nil {
+			heard[id] = dataplane.SteerReport{Service: s.name, From: from, Count: heard[id].Count + 1}
 		}
 	}
 }
 
-func (k *kernel) heardHandovers() []dataplane.Handover {
-	maps.DeleteFunc(k.handovers.heard, func(id uint64, _ dataplane.Handover) bool { return k.services[id] == nil })
-	return slices.Collect(maps.Values(k.handovers.heard))
+func (k *kernel) heardSteerReports() []dataplane.SteerReport {
+	maps.DeleteFunc(k.steerReports.heard, func(id uint64, _ dataplane.SteerReport) bool { return k.services[id] == nil })
+	return slices.Collect(maps.Values(k.steerReports.heard))
 }

@@ -1,5 +1,5 @@
-// Package probes serves a daemon's /metrics, /healthz and /readyz.
-package probes
+// Package healthz serves a daemon's /metrics, /healthz and /readyz.
+package healthz
 
 import (
 	"context"

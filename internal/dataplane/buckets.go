@@ -1,4 +1,4 @@
-package cluster
+package dataplane
 
 // HashBuckets is the number of buckets into which a node's rules hash clients. Changing it moves
 // clients during an upgrade.
