@@ -6,7 +6,6 @@ import (
 	"log/slog"
 	"os"
 	"runtime"
-	"runtime/debug"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -69,9 +68,8 @@ func (f *daemonFlags) serve(ctx context.Context, component string, checks health
 		return daemon{}, err
 	}
 	d.config = config
-	// The heap is mostly long-lived, so the default would leave half of it idle.
 	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(33)
+		go tuneGC(ctx)
 	}
 	if !f.profiling {
 		runtime.MemProfileRate = 0

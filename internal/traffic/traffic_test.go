@@ -148,9 +148,10 @@ func TestWhoIsBlamed(t *testing.T) {
 			if second > 10 {
 				a.connect(tcp, unheard)
 			}
-			if second%25 == 12 {
+			switch second % 25 {
+			case 12:
 				b.count(tcp, dataplane.Counts{In: dataplane.Volume{Packets: 1}, Connections: 1, Answers: 1})
-			} else if second%25 == 13 {
+			case 13:
 				b.count(tcp, dataplane.Counts{In: dataplane.Volume{Packets: 1}, Repeats: 1, Answers: 1})
 			}
 		}, "replyViaAnnouncer"},
@@ -176,9 +177,10 @@ func TestWhoIsBlamed(t *testing.T) {
 		"a deaf client beside ones served by another node": {from10(func(a, b *node) { a.connect(tcp, unheard); b.connect(tcp, answered) }), ""},
 		"steered datagrams are lost":                       {from10(func(_, b *node) { b.steerReports++ }), "node-1 hands them on to this node"},
 		"steered datagrams arrive before the report of them": {func(second int, _, b *node) {
-			if second%10 == 0 {
+			switch second % 10 {
+			case 0:
 				b.connect(udp, ignored)
-			} else if second%10 == 2 {
+			case 2:
 				b.steerReports++
 			}
 		}, ""},
