@@ -11,7 +11,7 @@ const (
 	// restingGCPercent is low, since the heap is mostly long-lived and the default would leave half of it idle.
 	restingGCPercent = 33
 	// burstHeadroom is what a burst may allocate between two collections. A small heap would else be collected all the time.
-	burstHeadroom = 32 << 20
+	burstHeadroom = 16 << 20
 	// A burst is burstBytes in one gcInterval. It ends after calmIntervals without.
 	gcInterval    = 250 * time.Millisecond
 	burstBytes    = 2 << 20

@@ -12,9 +12,9 @@ func TestGarbageWaitsOnlyDuringABurst(t *testing.T) {
 		each, live               uint64
 		wantPercent, wantEndings int
 	}{
-		{"the start", 1, 0, 0, 800, 0},
-		{"a burst", 20, 10 * mb, 16 * mb, 200, 0},
-		{"a pause in it", calmIntervals - 1, 0, 16 * mb, 200, 0},
+		{"the start", 1, 0, 0, 400, 0},
+		{"a burst", 20, 10 * mb, 8 * mb, 200, 0},
+		{"a pause in it", calmIntervals - 1, 0, 8 * mb, 200, 0},
 		{"rest", 100, mb / 10, 16 * mb, restingGCPercent, 1},
 		{"a burst with a large heap", 1, 10 * mb, 500 * mb, restingGCPercent, 0},
 	} {
