@@ -18,8 +18,8 @@ const (
 	// idleRow how long until its figures are forgotten.
 	idleCounter = 10 * time.Minute
 	idleRow     = time.Hour
-	// maxDeletions bounds the work of one reading, for which a change would wait.
-	maxDeletions = 1000
+	// maxChanges bounds the counters that one reading adds, and those that it deletes. A change would wait for that.
+	maxChanges = 500
 )
 
 // counters adds up what the kernel's counters gain. Those go by address or by number, so a gain is
@@ -52,8 +52,12 @@ func (b *Backend) countAt(now time.Time) (dataplane.Counters, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	var gains []ruleset.Counter
-	var stale []ruleset.Element
+	var stale, wanted []ruleset.Element
+	active := map[ruleset.Element]bool{}
 	err := b.rules.Counters(func(counter ruleset.Counter) {
+		if e, _ := counter.Active(); e == counter.Element {
+			active[e] = true
+		}
 		last := c.last[counter.Element]
 		if last == nil {
 			last = &reading{changed: now}
@@ -92,6 +96,9 @@ func (b *Backend) countAt(now time.Time) (dataplane.Counters, error) {
 			stale = append(stale, gain.Element) // It keeps packets from being counted by their listener.
 			continue
 		}
+		if e, ok := gain.Active(); ok && !active[e] && gain.Packets > 1 && len(active)+len(wanted) < ruleset.MaxActive {
+			wanted = append(wanted, e)
+		}
 		if address := b.tables.Addresses[gain.Pod]; address != nil && address.Exclusive {
 			gain.Pod = netip.Addr{} // The proxy has not told conntrack of its pod.
 		}
@@ -99,8 +106,9 @@ func (b *Backend) countAt(now time.Time) (dataplane.Counters, error) {
 			c.add(now, names[0], gain)
 		}
 	}
-	// They may be gone already, with their table. If not, they are found again.
-	if stale = stale[:min(len(stale), maxDeletions)]; b.rules.Apply(ruleset.Change{Remove: stale}) == nil {
+	// Their table may be gone. If it is not, they are found again.
+	stale, wanted = stale[:min(len(stale), maxChanges)], wanted[:min(len(wanted), maxChanges)]
+	if b.rules.Apply(ruleset.Change{Remove: stale, Add: wanted}) == nil {
 		for _, e := range stale {
 			delete(c.last, e)
 		}

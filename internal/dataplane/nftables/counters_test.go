@@ -31,19 +31,37 @@ func TestCountersThatStandStillLeaveTheKernelAndLoseNothing(t *testing.T) {
 	equal(t, "that was taken for tampering", b.tampered.Load(), false)
 }
 
+func TestAnActiveCounterTakesOverAndLosesNothing(t *testing.T) {
+	driver.EachFamily(t, func(t *testing.T, r *rig, f family) {
+		r.Serve("a1", 53)
+		s := newService("dns", nat, "spec:53/udp", "a1")
+		r.Apply(s)
+		conn := r.Client(f, 1).Connect(t, "udp", vip.At(f, 53))
+		for round := range uint64(3) {
+			askOn(t, conn)
+			askOn(t, conn)
+			got, _, _ := r.Counted(s)
+			equal(t, "the packets in and out", fmt.Sprint(got.In.Packets, got.Out.Packets), fmt.Sprint(2*round+2, 2*round+2))
+		}
+		active := r.Entry.Run(t, "nft", "list", "set", []string{"ip", "ip6"}[f], ruleset.TableName, "count-inbound-active")
+		equal(t, "the active counters that have the last two rounds", strings.Count(active, "packets 4 "), 2)
+	})
+}
+
 func TestCountersFollowAnAddressThatComesToBeShared(t *testing.T) {
 	r := driver.NewRig(t)
 	r.Serve("a1", 53, 54)
 	first, second := newService("first", nat, "spec:53/udp", "a1"), newService("second", nat, "spec:54/udp", "a1")
 	r.Apply(first)
 	r.Client(0, 1).Ask(t, "udp", vip.At(0, 53))
+	r.Client(0, 1).Ask(t, "udp", vip.At(0, 53))
 	r.Counted(first)
 	r.Apply(second)
 	r.Counted(first)
 	r.Client(0, 1).Ask(t, "udp", vip.At(0, 54))
-	for _, s := range []*service{first, second} {
+	for s, want := range map[*service]uint64{first: 2, second: 1} {
 		got, _, _ := r.Counted(s)
-		equal(t, "the packets of "+s.Name(), got.In.Packets, 1)
+		equal(t, "the packets of "+s.Name(), got.In.Packets, want)
 	}
 }
 

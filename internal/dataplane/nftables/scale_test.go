@@ -184,6 +184,12 @@ func BenchmarkCountingCost(b *testing.B) {
 				slices.Sort(ratios)
 				return ratios[len(ratios)/2]
 			}
+			for _, a := range r.Agents[:2] { // As a speaker does each second.
+				timed(counting)
+				timed(other)
+				_, err := backendOf(a).Count()
+				must(b, err)
+			}
 			deadline := time.Now().Add(3 * time.Second)
 			before := median(func() bool { return time.Now().Before(deadline) })
 			r.Nodes[1].Run(b, "nft", `flush chain ip lb-controller filter-prerouting

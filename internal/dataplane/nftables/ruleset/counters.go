@@ -43,6 +43,19 @@ const (
 // maxCounters bounds the counters of one set, and packets beyond it pass uncounted. Those beyond maxByPort are only counted slowly.
 const maxCounters, maxByPort = 1 << 17, 1 << 14
 
+// MaxActive bounds the Active counters of one family.
+const MaxActive = 1 << 14
+
+// activeCounters take over the later Inbound packets from the counters by address, once the speaker has seen those move.
+var activeCounters = define(layout{name: "count-inbound-active", key: key{address, address, protocol, direction}, learned: MaxActive, counts: true, fixed: true})
+
+// Active gives the quicker counter that can take over from this one, if there is such. It may be this one itself.
+func (c Counter) Active() (Element, bool) {
+	e := c.Element
+	e.set = activeCounters
+	return e, c.Element.set == activeCounters || c.Element.set == tallies[Inbound].byAddress
+}
+
 // countersByPort spares the later Inbound packets of Services that share both address and pod the search for their listener.
 var countersByPort = define(layout{name: "count-inbound-ports", key: key{address, address, protocol, port, direction}, learned: maxByPort, counts: true})
 
@@ -55,7 +68,7 @@ func (w way) portKey() []field {
 type tallySets struct{ byAddress, byPodSet, byPod set }
 
 var tallies, tallyOf = func() (all [Unproxied + 1]tallySets, of map[set]Tally) {
-	of = map[set]Tally{countersByPort: Inbound}
+	of = map[set]Tally{activeCounters: Inbound, countersByPort: Inbound}
 	for i, name := range []string{"inbound", "outbound", "refusals", "repeats", "begun", "passed", "direct-begun", "direct-passed", "denied", "unserved", "unproxied"} {
 		counters := func(suffix string, columns ...column) set {
 			s := define(layout{name: "count-" + name + suffix, key: columns, learned: maxCounters, counts: true})
@@ -100,11 +113,11 @@ func (p *program) counted(t Tally, w way) clause {
 	return tallies[t].byAddress.has(w.service.addr, w.pod, w.service.protocol, ctDirection)
 }
 
-// countedQuickly is counted for Inbound, with the protocol from the IP header, which the kernel reads without a call.
-// An ICMP error's flow has another protocol than that.
-func (p *program) countedQuickly() clause {
+// countedAsActive is counted for the activeCounters. It takes the protocol from the IP header, which the kernel
+// reads without a call, and so leaves out ICMP: an error's flow has another protocol.
+func (p *program) countedAsActive() clause {
 	w, protocol := p.inbound, payload(expr.PayloadBaseNetworkHeader, choose[uint32](p.family, 9, 6), 1, checksum{})
-	return append(protocol.isNot(p.icmp()), tallies[Inbound].byAddress.has(w.service.addr, w.pod, protocol, ctDirection)...)
+	return append(protocol.isNot(p.icmp()), activeCounters.has(w.service.addr, w.pod, protocol, ctDirection)...)
 }
 
 // count counts a packet of a flow, if that is a Service's.

@@ -42,7 +42,7 @@ func (p *program) natRules() {
 			nat.rule(p.countDirect(DirectBegun)).rule(p.refuseEgress())
 		}
 		p.hook("filter-"+h.name, nftables.ChainTypeFilter, h.hook, afterProxy).
-			rule(isLaterInbound, p.countedQuickly(), goTo(p.inboundPacket())).
+			rule(isLaterInbound, p.countedAsActive(), goTo(p.inboundPacket())).
 			rule(ctStatus.hasAny(statusDestNAT|statusSourceNAT), goTo(p.uncountedPacket())).
 			rule(poolAddresses.has(p.destination.addr), goTo(p.unserved()))
 	}

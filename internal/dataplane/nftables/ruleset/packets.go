@@ -20,7 +20,7 @@ var skipsRefresh = slices.Concat(l4protocol.is(unix.IPPROTO_UDP), random(0, refr
 
 var isLaterInbound = ctStatus.hasAll(statusDestNAT | statusConfirmed)
 
-// uncountedPacket takes all but the most common: a later packet on a client's flow whose address and pod tell its Service.
+// uncountedPacket takes all but the most common: a later packet on a client's flow that has an active counter.
 func (p *program) uncountedPacket() *chain {
 	return p.chain("uncounted-packet", func(c *chain) {
 		isDNAT, isOutbound := ctStatus.hasAny(statusDestNAT), ctStatus.hasNone(statusDestNAT)

@@ -31,6 +31,8 @@ type layout struct {
 	learned uint32
 	// counts is true if those entries are counters. They have no timeout.
 	counts bool
+	// fixed is true if the speaker adds the entries in the packets' place. The kernel then takes a table that cannot grow, which is quicker.
+	fixed bool
 }
 
 type key []column
@@ -188,7 +190,7 @@ func (f family) set(s set) *nftables.Set {
 		out.KeyType, out.Concatenation = nftables.MustConcatSetType(types...), l.interval
 	}
 	if l.learned > 0 {
-		out.Dynamic, out.HasTimeout, out.Size = true, !l.counts, l.learned
+		out.Dynamic, out.Counter, out.HasTimeout, out.Size = !l.fixed, l.fixed, !l.counts, l.learned
 	}
 	return out
 }
