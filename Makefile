@@ -25,7 +25,7 @@ GO_TEST = go test -vet=off -count=1 -timeout=20m -exec "$(AS_ROOT)" $(TESTFLAGS)
 
 # `make quick` has run the others in full. These need root or a program, or try fewer cases there.
 UNIT_PACKAGES ?= $(shell go list -f '{{.ImportPath}} {{.TestImports}} {{.XTestImports}}' ./... | awk '/testenv|rapid/ && !/^[^ ]*\/e2e\// { print $$1 }')
-# `make quick` has run these too. They repeat, one at a time, driver calls that the race detector sees in other tests.
+# These repeat, one at a time, driver calls that the race detector sees in other tests.
 SWEEPS := TestEveryCallMayFail|TestNeverMoreOpenThanAsked
 # Go does not link a test again that `make quick` has kept there.
 QUICK_BINARIES := -ldflags='-s -w' -o bin/quick/race-1/
@@ -67,6 +67,7 @@ vet: ## Run go vet alone
 
 unit: setup ## Run in full, with the race detector, the packages of which `make quick` runs only a part
 	CGO_ENABLED=1 $(GO_TEST) $(QUICK_BINARIES) -race -skip '$(SWEEPS)' $(UNIT_PACKAGES)
+	$(foreach clouds,$(filter %/conformance,$(UNIT_PACKAGES)),$(GO_TEST) -ldflags='-s -w' -o bin/quick/plain/ -run '$(SWEEPS)' $(clouds))
 
 # The labs take turns by a lock, so the second package only gets linked meanwhile. Its time includes that wait.
 lab: setup lab-commands ## Run the lab scenarios; narrow with LAB_PACKAGES=./e2e/basics TESTFLAGS='-v -run Range'

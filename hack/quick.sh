@@ -26,7 +26,7 @@ sets() {
 # Linking takes longer than most tests do, and Go skips it for a binary that is kept and current.
 go_test=(go test -vet=off -short '-ldflags=-s -w' "$@")
 status=0
-CGO_ENABLED=0 "${go_test[@]}" -o $out/plain/ $clouds &
+CGO_ENABLED=0 "${go_test[@]}" -o $out/plain/ -skip "$concurrent" $clouds &
 plain=$!
 while read -r n packages; do
 	# shellcheck disable=SC2086

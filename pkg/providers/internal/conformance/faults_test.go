@@ -70,7 +70,7 @@ func TestEveryCallMayFail(t *testing.T) {
 	})
 }
 
-// sweep makes a change once without a fault, and then once for each call and mishap.
+// sweep makes a change once without a fault, and then once for each call and mishap. With -short it tries a quarter of those.
 func (r *rig) sweep(c change) {
 	r.context = c.name
 	calls, count := r.trial(c, -1, mishap{})
@@ -79,7 +79,10 @@ func (r *rig) sweep(c change) {
 		if call.Write {
 			mishaps = writeMishaps
 		}
-		for _, m := range mishaps {
+		for j, m := range mishaps {
+			if testing.Short() && (i+j)%len(writeMishaps) != 0 {
+				continue
+			}
 			r.context = fmt.Sprintf("%s, where call %d (%s) %s", c.name, i, call, m.name)
 			if _, got := r.trial(c, i, m); !m.abandoned {
 				r.same("the number of resources", count, got)

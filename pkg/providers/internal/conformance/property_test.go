@@ -118,8 +118,11 @@ func (r *rig) read(s *corev1.Service) (b providers.Balancer, accepted bool) {
 // Each history edits a Service at random, while calls fail and the driver restarts.
 func TestNeverMoreOpenThanAsked(t *testing.T) {
 	on(t, everyProfile, func(first *rig) {
-		served := 0
-		for seed := range uint64(12) {
+		served, seeds := 0, 12
+		if testing.Short() {
+			seeds = 3
+		}
+		for seed := range uint64(seeds) {
 			r := newRig(first.T, first.target)
 			r.nodes = r.nodes[:1]
 			if r.kind.Driver() == "openstack" && seed%3 == 1 {
@@ -132,7 +135,7 @@ func TestNeverMoreOpenThanAsked(t *testing.T) {
 			}
 			served += r.history(seed)
 		}
-		if served < 20 {
+		if served < 20*seeds/12 {
 			first.fail("only %d versions let anyone in, which shows too little", served)
 		}
 	})
