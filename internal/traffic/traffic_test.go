@@ -165,6 +165,13 @@ func TestWhoIsBlamed(t *testing.T) {
 			a.connect(steered, ignored)
 			b.count(tcp, dataplane.Counts{In: dataplane.Volume{Packets: 1}, Connections: 1, Answers: 1})
 		}), ""},
+		"ICMP errors about a client that has vanished": {func(second int, a, _ *node) {
+			if second <= 10 {
+				a.connect(tcp, answered)
+			} else {
+				a.count(tcp, dataplane.Counts{In: dataplane.Volume{Packets: 1}, Repeats: 1, Answers: 1})
+			}
+		}, ""},
 		"a scanner that never follows up": {from10(func(a, _ *node) {
 			a.count(tcp, dataplane.Counts{In: dataplane.Volume{Packets: 1}, Connections: 1, Answers: 3})
 		}), ""},

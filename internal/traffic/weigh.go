@@ -65,6 +65,8 @@ type hearing struct {
 	unheard streak
 	// heard is when one last did. unconfirmed is the first answer since then, unless clients ask again.
 	heard, unconfirmed time.Time
+	// connected is true if a connection has arrived since then. Without one, Repeats are about a client that has gone.
+	connected bool
 }
 
 // evidence is what the failed attempts have had in common.
@@ -102,6 +104,10 @@ func (a *account) weighRepeats(now time.Time) {
 			a.unconfirmed, heard = cmp.Or(a.unconfirmed, now), heard || key.UDP
 		}
 		heard = heard || r.gained.FollowUps > 0
+		a.connected = a.connected || r.gained.Connections > 0 && !key.Steered && !key.UDP
+	}
+	if !a.connected {
+		repeats = 0
 	}
 	if a.unheard.extend(now, repeats); a.unheard.attempts > 0 {
 		a.unconfirmed = time.Time{}
