@@ -86,7 +86,11 @@ func TestEveryBreakInEveryMode(t *testing.T) {
 		address := c.Addresses(name)[0]
 		if strings.HasSuffix(name, "-unheard") {
 			// A client that waits for its answer sends its SYN again.
-			keepTrying(func(int) { _, _ = c.Outside.DialContext(ctx, "tcp", fmt.Sprint(address, ":", port)) })
+			keepTrying(func(int) {
+				patient, cancel := context.WithTimeout(ctx, 4*time.Second)
+				defer cancel()
+				_, _ = c.Outside.DialContext(patient, "tcp", fmt.Sprint(address, ":", port))
+			})
 			continue
 		}
 		if strings.HasSuffix(name, "-syslog") || strings.HasSuffix(name, "-udp") {
