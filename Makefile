@@ -7,6 +7,8 @@ SHELL := bash
 
 # One setting for all but the race detector, so that one build cache serves them.
 export CGO_ENABLED := 0
+# Without it GoBGP's gRPC links a debug page's templates, for whose sake the linker keeps every unused method: a fifth of lb-controller.
+export GOFLAGS += -tags=grpcnotrace
 # hack/setup.sh links the programs that it chose into bin/tools.
 export PATH := $(CURDIR)/bin/tools:$(PATH)
 export XDG_CACHE_HOME ?= $(HOME)/.cache
@@ -75,6 +77,7 @@ lab: setup lab-commands ## Run the lab scenarios; narrow with LAB_PACKAGES=./e2e
 
 lab-commands:
 	$(GO_BUILD) -o bin/lab/ ./cmd/lb-controller $(if $(filter %/plugin %/...,$(LAB_PACKAGES)),./cmd/lb-cloud-controller-manager)
+	@! grep -qF 'text/template.(*state).evalField' bin/lab/lb-controller || { echo 'lb-controller runs templates, so its unused methods are linked. See GOFLAGS.' >&2; exit 1; }
 	$(if $(filter %/storm %/...,$(LAB_PACKAGES)),CGO_ENABLED=1 $(GO_BUILD) -race -o bin/lab/lb-controller-race ./cmd/lb-controller)
 
 # So that .ci/run can split a list of packages.
