@@ -2,7 +2,8 @@
 // conntrack, in line with a dataplane.State.
 //
 // The rules, in package ruleset, are the same for all Services. services.go and addresses.go turn the State into elements of
-// their sets and maps, and flows.go finds the conntrack entries that a change has made wrong.
+// their sets and maps, and flows.go tells the conntrack entries that a change has made wrong.
+// repair.go looks for those in the whole table, and streams.go, ahead of it, among the flows that have packets.
 package nftables
 
 import (
@@ -10,7 +11,6 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -52,6 +52,9 @@ type Backend struct {
 	health   *health
 	repair   *repair
 	counters counters
+	// streams is conntrack as repairStreams asks it, from largeTable entries on. Tests lower that.
+	streams    *conntrack.Table
+	largeTable uint32
 
 	// mu keeps the repair from judging flows by a State that the kernel does not have.
 	mu     sync.Mutex
@@ -70,14 +73,15 @@ type Backend struct {
 func New(options Options) (*Backend, error) {
 	rules, rulesErr := ruleset.Open()
 	flows, flowsErr := conntrack.Open()
+	streams, streamsErr := conntrack.Open()
 	health, healthErr := openHealth(rules)
 	b := &Backend{
 		wake: options.Wake, log: cmp.Or(options.Log, slog.Default()), metrics: newMetrics(options.Registerer),
-		rules: rules, commit: rules.Apply, health: health, repair: newRepair(flows), tables: newTables(),
+		rules: rules, commit: rules.Apply, health: health, repair: newRepair(flows), tables: newTables(), streams: streams, largeTable: largeTable,
 		counters: counters{last: map[ruleset.Element]*reading{}, rows: map[dataplane.TrafficKey]*row{}},
 	}
 	b.firewalled.Store(true)
-	if err := cmp.Or(rulesErr, flowsErr, healthErr); err != nil {
+	if err := cmp.Or(rulesErr, flowsErr, streamsErr, healthErr); err != nil {
 		b.Close()
 		return nil, err
 	}
@@ -91,6 +95,7 @@ func (b *Backend) Close() {
 	}
 	b.rules.Close()
 	b.repair.flows.Close()
+	b.streams.Close()
 	b.health.close()
 }
 
@@ -159,12 +164,7 @@ func (b *Backend) applyRules(change dataplane.Change) error {
 		b.tables.take(change)
 	} else {
 		difference, affected := b.tables.diff(change)
-		if err := b.commit(difference); err != nil {
-			// The transaction may have gone through all the same.
-			b.log.Warn("a change of the nftables tables failed; reading them back", "error", err)
-			b.metrics.resyncs.WithLabelValues("failed").Inc()
-			b.synced = false
-		}
+		b.commitOrResync(difference)
 		b.repair.add(affected, difference.Remove)
 	}
 	if !b.synced {
@@ -173,11 +173,25 @@ func (b *Backend) applyRules(change dataplane.Change) error {
 			return err
 		}
 		b.synced = true
+		b.checkUnheard()
 	}
+	return nil
+}
+
+// commitOrResync leaves the tables to be read back if the transaction fails, since it may have gone through all the same.
+func (b *Backend) commitOrResync(change ruleset.Change) {
+	if err := b.commit(change); err != nil {
+		b.log.Warn("a change of the nftables tables failed; reading them back", "error", err)
+		b.metrics.resyncs.WithLabelValues("failed").Inc()
+		b.synced = false
+	}
+	b.checkUnheard()
+}
+
+func (b *Backend) checkUnheard() {
 	if b.rules.Unheard() {
 		b.raise(&b.tampered)
 	}
-	return nil
 }
 
 // Run watches the ruleset and repairs conntrack until ctx ends.
@@ -189,6 +203,10 @@ func (b *Backend) Run(ctx context.Context) error {
 	})
 	running.Go(func() error {
 		b.repair.run(ctx, b.sweep, b.wake)
+		return nil
+	})
+	running.Go(func() error {
+		b.repairStreams(ctx)
 		return nil
 	})
 	for ticks := time.Tick(healthInterval); ; {
@@ -213,17 +231,23 @@ func (b *Backend) raise(flag *atomic.Bool) {
 func (b *Backend) sweep(s suspects) (judged bool, err error) {
 	defer prometheus.NewTimer(b.metrics.repairSeconds).ObserveDuration()
 	judged = true
-	deleted, err := b.repair.flows.Sweep(slices.Collect(maps.Keys(s.addresses)), s.formerPods, func(flow conntrack.Flow) bool {
-		if !s.cover(flow) {
-			return false
-		}
-		b.mu.Lock()
-		defer b.mu.Unlock()
-		judged = judged && b.synced
-		return b.synced && s.isWrong(flow, &b.tables.State)
+	deleted, err := b.repair.flows.Sweep(func(flow conntrack.Flow) bool {
+		wrong, known := b.judge(s, flow)
+		judged = judged && known
+		return wrong
 	})
 	b.metrics.flowsDeleted.Add(float64(deleted))
 	return judged, err
+}
+
+// judge does not know while the kernel may hold anything.
+func (b *Backend) judge(s suspects, flow conntrack.Flow) (wrong, known bool) {
+	if !s.cover(flow) {
+		return false, true
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.synced && s.isWrong(flow, &b.tables.State), b.synced
 }
 
 // Cleanup removes the tables from the calling thread's network namespace, and the flows that they translated.

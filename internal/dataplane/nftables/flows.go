@@ -4,7 +4,6 @@ import (
 	"iter"
 	"maps"
 	"net/netip"
-	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -18,8 +17,6 @@ import (
 // its first packet got, and a UDP stream keeps its entry alive for good.
 type suspects struct {
 	addresses map[netip.Addr]removal
-	// formerPods have stopped serving some Service. Their clients hear nothing until their entries are gone.
-	formerPods []netip.Addr
 }
 
 // removal is what has left the rules of an address. It tells which translations were ours.
@@ -38,12 +35,8 @@ func suspectsOf(addresses map[netip.Addr]bool, removed []ruleset.Element) suspec
 			identities[addr] = append(identities[addr], span)
 		} else if addr, ok := e.AsPoolAddress(); ok {
 			wasExclusive[addr] = true
-		} else if pod, ok := e.AsMember(); ok {
-			s.formerPods = append(s.formerPods, pod)
 		}
 	}
-	slices.SortFunc(s.formerPods, netip.Addr.Compare)
-	s.formerPods = slices.Compact(s.formerPods)
 	for _, some := range []iter.Seq[netip.Addr]{maps.Keys(addresses), maps.Keys(listeners), maps.Keys(identities), maps.Keys(wasExclusive)} {
 		for addr := range some {
 			s.addresses[addr] = removal{wasExclusive[addr], ports.NewSet(listeners[addr]...), ports.NewSet(identities[addr]...)}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"net/netip"
+	"slices"
 	"sync"
 	"time"
 
@@ -15,17 +16,18 @@ import (
 // repair brings conntrack in line in the background, so that no change waits for a large table.
 type repair struct {
 	flows *conntrack.Table
-	due   chan struct{}
+	// due says that a sweep is, and changed that pending may give something else.
+	due, changed chan struct{}
 
 	mu sync.Mutex
-	// addresses and removed wait for the next sweep. sweeping are the addresses of the one under way, or nil.
-	addresses, sweeping map[netip.Addr]bool
-	removed             []ruleset.Element
-	err                 error
+	// addresses and removed wait for the next sweep. sweeping and sweepingRemoved are those of the one under way, or nil.
+	addresses, sweeping      map[netip.Addr]bool
+	removed, sweepingRemoved []ruleset.Element
+	err                      error
 }
 
 func newRepair(flows *conntrack.Table) *repair {
-	return &repair{flows: flows, due: make(chan struct{}, 1), addresses: map[netip.Addr]bool{}}
+	return &repair{flows: flows, due: make(chan struct{}, 1), changed: make(chan struct{}, 1), addresses: map[netip.Addr]bool{}}
 }
 
 func (r *repair) add(addresses []netip.Addr, removed []ruleset.Element) {
@@ -36,7 +38,17 @@ func (r *repair) add(addresses []netip.Addr, removed []ruleset.Element) {
 	}
 	if r.removed = append(r.removed, removed...); len(addresses)+len(removed) > 0 {
 		signal(r.due)
+		signal(r.changed)
 	}
+}
+
+// pending is what no sweep has finished with.
+func (r *repair) pending() suspects {
+	r.mu.Lock()
+	addresses, removed := maps.Clone(r.addresses), slices.Concat(r.sweepingRemoved, r.removed)
+	maps.Copy(addresses, r.sweeping)
+	r.mu.Unlock()
+	return suspectsOf(addresses, removed)
 }
 
 func (r *repair) status() (settled bool, err error) {
@@ -78,7 +90,7 @@ func (r *repair) run(ctx context.Context, sweep func(suspects) (judged bool, err
 func (r *repair) once(sweep func(suspects) (bool, error)) bool {
 	r.mu.Lock()
 	addresses, removed := r.addresses, r.removed
-	r.addresses, r.removed, r.sweeping = map[netip.Addr]bool{}, nil, addresses
+	r.addresses, r.removed, r.sweeping, r.sweepingRemoved = map[netip.Addr]bool{}, nil, addresses, removed
 	r.mu.Unlock()
 	var err error
 	judged := true
@@ -87,7 +99,8 @@ func (r *repair) once(sweep func(suspects) (bool, error)) bool {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.err, r.sweeping = err, nil; err == nil && judged {
+	if r.err, r.sweeping, r.sweepingRemoved = err, nil, nil; err == nil && judged {
+		signal(r.changed)
 		return true
 	}
 	maps.Copy(r.addresses, addresses)

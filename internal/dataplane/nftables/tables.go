@@ -15,6 +15,8 @@ type tables struct {
 	numbers numbers
 	// shared counts the addresses that need each of the elements that several may.
 	shared map[ruleset.Element]int
+	// watched are the addresses whose streams are noted.
+	watched map[netip.Addr]removal
 }
 
 func newTables() tables { return tables{numbers: newNumbers()} }
@@ -75,6 +77,11 @@ func (t *tables) served() []netip.Addr {
 // all yields every element, once. It must have run to its end before diff is called.
 func (t *tables) all(yield func(ruleset.Element) bool) {
 	t.shared = map[ruleset.Element]int{}
+	for addr := range t.watched {
+		if !yield(ruleset.Watched(addr)) {
+			return
+		}
+	}
 	for p := range t.parts(t.State) {
 		for _, e := range p.elements {
 			if t.use(e, 1) && !yield(e) {
@@ -82,6 +89,20 @@ func (t *tables) all(yield func(ruleset.Element) bool) {
 			}
 		}
 	}
+}
+
+// watch gives the transaction that makes these the watched addresses.
+func (t *tables) watch(s suspects) (out ruleset.Change) {
+	beyond := func(some, others map[netip.Addr]removal) (elements []ruleset.Element) {
+		for addr := range some {
+			if _, among := others[addr]; !among {
+				elements = append(elements, ruleset.Watched(addr))
+			}
+		}
+		return elements
+	}
+	out.Add, out.Remove, t.watched = beyond(s.addresses, t.watched), beyond(t.watched, s.addresses), s.addresses
+	return out
 }
 
 // use counts one user more or less of an element, and reports whether that is its only one.

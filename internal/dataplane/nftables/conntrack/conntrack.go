@@ -15,11 +15,13 @@ import (
 )
 
 const (
-	getMessage    = unix.NFNL_SUBSYS_CTNETLINK<<8 | nl.IPCTNL_MSG_CT_GET
-	deleteMessage = unix.NFNL_SUBSYS_CTNETLINK<<8 | nl.IPCTNL_MSG_CT_DELETE
-	headerSize    = 4
-	seenReply     = 1 << 1
-	errorsThatFit = 64 // in a socket's default receive buffer
+	getMessage       = unix.NFNL_SUBSYS_CTNETLINK<<8 | nl.IPCTNL_MSG_CT_GET
+	deleteMessage    = unix.NFNL_SUBSYS_CTNETLINK<<8 | nl.IPCTNL_MSG_CT_DELETE
+	statsMessage     = unix.NFNL_SUBSYS_CTNETLINK<<8 | 5
+	entriesAttribute = 1
+	headerSize       = 4
+	seenReply        = 1 << 1
+	errorsThatFit    = 64 // in a socket's default receive buffer
 )
 
 // Flow is one entry. A protocol without ports has port 0.
@@ -51,21 +53,70 @@ func (t *Table) Close() {
 	}
 }
 
-// Sweep deletes the flows that are wrong, and counts them. It asks at least about those that began
-// from or to one of the addresses, and with none given about all. Those that lead to an urgent pod come first.
-func (t *Table) Sweep(addresses, urgentPods []netip.Addr, wrong func(Flow) bool) (deleted int, err error) {
-	for _, request := range t.requests(addresses, urgentPods) {
-		count, err := t.sweep(request, wrong)
-		if deleted += count; err != nil {
-			return deleted, err
+// Size counts the entries. Not every kernel tells.
+func (t *Table) Size() (entries uint32, known bool) {
+	err := t.ask(statsMessage, header(unix.AF_UNSPEC), func(reply []byte) {
+		if count := nlsock.Attribute(reply[headerSize:], entriesAttribute); len(count) == 4 {
+			entries, known = binary.BigEndian.Uint32(count), true
 		}
-	}
-	return deleted, nil
+	})
+	return entries, known && err == nil
 }
 
-func (t *Table) sweep(request []byte, wrong func(Flow) bool) (int, error) {
+// Sweep deletes the flows that are wrong, and counts them. It gives the kernel no filter: that would walk
+// the whole table in one go, while no packet is handled on its core and no other request is served.
+func (t *Table) Sweep(wrong func(Flow) bool) (int, error) {
+	if size, known := t.Size(); known && size == 0 {
+		return 0, nil // Even then a dump walks every bucket.
+	}
+	return t.sweep(wrong, func(each func([]byte)) error { return t.conn.Dump(getMessage, header(unix.AF_UNSPEC), each) })
+}
+
+// Stream is the ends of a UDP packet in either direction of its flow, before any translation.
+type Stream struct{ Source, Destination netip.AddrPort }
+
+// SweepStreams is Sweep for the flows of these streams alone. The table's size does not slow it.
+func (t *Table) SweepStreams(streams []Stream, wrong func(Flow) bool) (int, error) {
+	return t.sweep(wrong, func(each func([]byte)) error {
+		for _, stream := range streams {
+			if err := t.ask(getMessage, stream.request(), each); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func (s Stream) request() []byte {
+	family, from, to := byte(unix.AF_INET), uint16(nl.CTA_IP_V4_SRC), uint16(nl.CTA_IP_V4_DST)
+	if s.Source.Addr().Is6() {
+		family, from, to = unix.AF_INET6, nl.CTA_IP_V6_SRC, nl.CTA_IP_V6_DST
+	}
+	addresses := nlsock.Append(nlsock.Append(nil, from, s.Source.Addr().AsSlice()), to, s.Destination.Addr().AsSlice())
+	ports := nlsock.Append(nil, nl.CTA_PROTO_NUM, []byte{unix.IPPROTO_UDP})
+	ports = nlsock.Append(ports, nl.CTA_PROTO_SRC_PORT, binary.BigEndian.AppendUint16(nil, s.Source.Port()))
+	ports = nlsock.Append(ports, nl.CTA_PROTO_DST_PORT, binary.BigEndian.AppendUint16(nil, s.Destination.Port()))
+	tuple := nlsock.Append(nlsock.Append(nil, nl.CTA_TUPLE_IP|unix.NLA_F_NESTED, addresses), nl.CTA_TUPLE_PROTO|unix.NLA_F_NESTED, ports)
+	return nlsock.Append(header(family), nl.CTA_TUPLE_ORIG|unix.NLA_F_NESTED, tuple)
+}
+
+func header(family byte) []byte { return []byte{family, 0, 0, 0} }
+
+// ask sends a request that has one reply, and passes that on unless it is a refusal.
+func (t *Table) ask(kind netlink.HeaderType, request []byte, each func([]byte)) error {
+	if _, err := t.conn.Send(netlink.Message{Header: netlink.Header{Type: kind, Flags: netlink.Request}, Data: request}); err != nil {
+		return err
+	}
+	return t.conn.Read(func(reply netlink.Header, data []byte) {
+		if reply.Type != netlink.Error && len(data) >= headerSize {
+			each(data)
+		}
+	})
+}
+
+func (t *Table) sweep(wrong func(Flow) bool, read func(each func([]byte)) error) (int, error) {
 	var doomed []netlink.Message
-	err := t.conn.Dump(getMessage, request, func(message []byte) {
+	err := read(func(message []byte) {
 		if flow := parse(message[headerSize:]); flow.Source.IsValid() && wrong(flow) {
 			doomed = append(doomed, deletion(message))
 		}

@@ -242,14 +242,6 @@ func (e Element) AsIdentity() (netip.Addr, ports.Span, bool) {
 	return e.asMatch(identities)
 }
 
-// AsMember gives the pod of an Element that Member made.
-func (e Element) AsMember() (netip.Addr, bool) {
-	if e.set != members {
-		return netip.Addr{}, false
-	}
-	return netip.AddrFromSlice([]byte(e.data[4:]))
-}
-
 // AsPoolAddress takes apart an Element that PoolAddress made.
 func (e Element) AsPoolAddress() (netip.Addr, bool) {
 	if e.set != poolAddresses {

@@ -24,9 +24,9 @@ const loadChunk = 16384
 
 // Kernel changes the tables of one network namespace. It belongs to one goroutine.
 type Kernel struct {
-	nft                   *nftables.Conn
-	raw, events, counters *nlsock.Conn
-	families              []family
+	nft                            *nftables.Conn
+	raw, events, counters, streams *nlsock.Conn
+	families                       []family
 	// programs are those of the last Sync.
 	programs [familyCount]*program
 	// unheard is set when Watch may have missed another program's change.
@@ -40,8 +40,9 @@ func Open() (*Kernel, error) {
 	raw, rawErr := nlsock.Dial(unix.NETLINK_NETFILTER)
 	events, eventsErr := nlsock.Dial(unix.NETLINK_NETFILTER)
 	counters, countersErr := nlsock.Dial(unix.NETLINK_NETFILTER)
-	k := &Kernel{nft: nft, raw: raw, events: events, counters: counters, families: []family{ipv4, ipv6, arp}}
-	if err = cmp.Or(err, rawErr, eventsErr, countersErr); err == nil {
+	streams, streamsErr := nlsock.Dial(unix.NETLINK_NETFILTER)
+	k := &Kernel{nft: nft, raw: raw, events: events, counters: counters, streams: streams, families: []family{ipv4, ipv6, arp}}
+	if err = cmp.Or(err, rawErr, eventsErr, countersErr, streamsErr); err == nil {
 		err = k.listen()
 	}
 	if err != nil {
@@ -67,6 +68,7 @@ func (k *Kernel) Close() {
 	k.raw.Close()
 	k.events.Close()
 	k.counters.Close()
+	k.streams.Close()
 }
 
 // Change is one transaction.

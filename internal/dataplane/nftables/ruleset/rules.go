@@ -15,6 +15,7 @@ import (
 // translate at -100 and 100. In nftables mode kube-proxy filters at -110.
 const (
 	beforeConntrack   = -310
+	afterConntrack    = -190
 	beforeProxyFilter = -115
 	beforeProxy       = -105
 	afterProxy        = -90
@@ -85,6 +86,7 @@ func newProgram(f family) *program {
 	p.source, p.destination = p.packetSide(choose[uint32](f, 12, 8), 0), p.packetSide(choose[uint32](f, 16, 24), 2)
 	p.inbound, p.outbound = p.way("inbound", expr.CtDirOriginal, expr.CtDirReply), p.way("outbound", expr.CtDirReply, expr.CtDirOriginal)
 	p.natRules()
+	p.streamRules()
 	return p
 }
 

@@ -3,6 +3,7 @@ package conntrack
 import (
 	"errors"
 	"net/netip"
+	"strings"
 	"testing"
 
 	"github.com/vishvananda/netlink"
@@ -26,42 +27,39 @@ func track(handle *netlink.Handle, from, to string, port uint16) error {
 	})
 }
 
-func TestALargeTableIsNotReadForAFewAddresses(t *testing.T) {
+func TestOnlyTheStreamsFlowsAreRead(t *testing.T) {
 	testenv.Require(t)
-	var asked, deleted int
+	var asked []string
+	var deleted int
 	var left uint32
-	var first netip.Addr
-	pod := netip.MustParseAddr("198.51.100.9")
+	stream := func(from, to string) Stream {
+		return Stream{netip.MustParseAddrPort(from), netip.MustParseAddrPort(to)}
+	}
 	err := testenv.NewNamespace(t, "node").Do(func() error {
 		handle, err := netlink.NewHandle(unix.NETLINK_NETFILTER)
 		if err != nil {
 			return err
 		}
 		defer handle.Close()
-		for port := range uint16(largeTable) {
-			err = errors.Join(err, track(handle, "198.51.100.1", "198.51.100.2", port+1))
+		for port := range uint16(3) {
+			err = errors.Join(err, track(handle, "198.51.100.1", "192.0.2.1", port+1), track(handle, "2001:db8::2", "2001:db8::1", port+1))
 		}
-		err = errors.Join(err,
-			track(handle, "198.51.100.1", "192.0.2.1", 1), track(handle, "192.0.2.1", pod.String(), 2),
-			track(handle, "2001:db8::2", "2001:db8::1", 1), track(handle, "2001:db8::1", "2001:db8::2", 2))
 		table, openErr := Open()
 		if err = errors.Join(err, openErr); err != nil {
 			return err
 		}
 		defer table.Close()
-		deleted, err = table.Sweep([]netip.Addr{netip.MustParseAddr("192.0.2.1"), netip.MustParseAddr("2001:db8::1")}, []netip.Addr{pod}, func(flow Flow) bool {
-			if asked++; asked == 1 {
-				first = flow.NewDestination.Addr()
-			}
-			return true
+		deleted, err = table.SweepStreams([]Stream{
+			stream("198.51.100.1:1", "192.0.2.1:9"), stream("198.51.100.1:77", "192.0.2.1:9"),
+			stream("192.0.2.1:9", "198.51.100.1:2"), stream("[2001:db8::2]:1", "[2001:db8::1]:9"),
+		}, func(flow Flow) bool {
+			asked = append(asked, flow.Source.String())
+			return flow.Source.Port() == 1
 		})
-		left, _ = table.size()
+		left, _ = table.Size()
 		return err
 	})
-	if first != pod {
-		t.Errorf("the first flow led to %v, want the urgent pod", first)
-	}
-	if err != nil || asked != 4 || deleted != 4 || left != largeTable {
-		t.Errorf("asked about %d flows, deleted %d and left %d, want 4, 4 and %d: %v", asked, deleted, left, largeTable, err)
+	if want := "198.51.100.1:1 198.51.100.1:2 [2001:db8::2]:1"; err != nil || strings.Join(asked, " ") != want || deleted != 2 || left != 4 {
+		t.Errorf("asked about %v, deleted %d and left %d, want %s, 2 and 4: %v", asked, deleted, left, want, err)
 	}
 }
