@@ -125,6 +125,11 @@ type Progress struct {
 	// Generation is the generation that the node's kernel holds.
 	Generation int64 `json:"generation"`
 	Role       `json:",inline"`
+	// Forwarders are other nodes that have told this one that they forward that generation to their
+	// own pods, and have no other role. It spares them a report.
+	// +optional
+	// +kubebuilder:validation:MaxItems=16
+	Forwarders []string `json:"forwarders,omitempty"`
 }
 
 // Fault is something that a node could not do.

@@ -135,6 +135,27 @@ func TestLogsAreQuietAtRest(t *testing.T) {
 	})
 }
 
+// On a busy machine a node may report for itself after all, so Services are made until one is seen that needed no such report.
+func TestTheAnnouncerReportsForThePodsNodes(t *testing.T) {
+	l := lab.Start(t, lab.Options{Proxy: lab.NoProxy})
+	l.Apply(lab.Layer2)
+	for i, node := range l.Nodes {
+		l.AddPod(fmt.Sprint("dns-", i), node)
+	}
+	made := 0
+	l.Eventually(func() error {
+		made++
+		name, writes := fmt.Sprint("dns", made), l.RecordWrites()
+		l.Applyf(`{apiVersion: v1, kind: Service, metadata: {name: %s, annotations: {lb-controller.dev/forwarding: direct}},
+  spec: {type: LoadBalancer, selector: {app: dns}, ports: [{port: 53, protocol: UDP}]}}`, name)
+		l.WaitReady(name)
+		if reports := writes().To("speakers"); len(reports) != 1 {
+			return fmt.Errorf("%s is Ready after the reports %v, want one", name, reports)
+		}
+		return nil
+	})
+}
+
 // waitQuiet waits until nothing but Leases has been written for a while.
 func waitQuiet(l *lab.Lab) {
 	l.Eventually(func() error {

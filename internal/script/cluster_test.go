@@ -40,7 +40,7 @@ type cluster struct {
 
 	random *rand.Rand
 	// jitter makes some messages slow, and flaky has the API server lose requests and answers.
-	jitter, flaky bool
+	jitter, flaky, losesReceipts bool
 	// lag delays one process's watch of one kind, by "process kind".
 	lag    map[string]time.Duration
 	tamper tampering

@@ -114,7 +114,7 @@ func (s *script) partition(names []string) error {
 
 // heal ends every fault of the network, the API server's answers and the kernels.
 func (s *script) heal([]string) error {
-	s.flaky = false
+	s.flaky, s.losesReceipts = false, false
 	clear(s.lag)
 	clear(s.api.refused)
 	for _, n := range s.nodes {

@@ -111,6 +111,7 @@ var faults = []struct{ inflict, cure string }{
 	{"unplug NODE", "plug NODE"},
 	{"partition NODE", "heal"},
 	{"block-gossip NODE", "heal"},
+	{"lose-receipts", "heal"},
 	{"refuse-rules NODE", "heal"},
 }
 

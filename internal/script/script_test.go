@@ -69,6 +69,7 @@ var others = map[string]command{
 	"refuse-rules":  {"NODE [SERVICE]", (*script).refuseRules},
 	"refuse-writes": {"KIND...", (*script).refuseWrites},
 	"delay-watch":   {"PROGRAM KIND DURATION", (*script).delayWatch},
+	"lose-receipts": {"", func(s *script, _ []string) error { s.losesReceipts = true; return nil }},
 	"lose-requests": {"", func(s *script, _ []string) error { s.flaky = true; return nil }},
 	"heal":          {"", (*script).heal},
 	"host":          {"ADDRESS MAC-OR-gone", (*script).host},

@@ -18,6 +18,7 @@ import (
 	"github.com/lb-controller/lb-controller/internal/dataplane"
 	"github.com/lb-controller/lb-controller/internal/speaker/decide"
 	"github.com/lb-controller/lb-controller/internal/speaker/forwarding"
+	"github.com/lb-controller/lb-controller/internal/speaker/gossip"
 	"github.com/lb-controller/lb-controller/internal/speaker/source"
 )
 
@@ -43,6 +44,7 @@ type speaker struct {
 	wanted    dataplane.State
 	unapplied bool
 	pins      map[string]string
+	receipts  []gossip.Receipt
 
 	writing, writeFailed bool
 	// owner is the Node, while there is to be a Lease.
@@ -142,10 +144,10 @@ func (s *speaker) takeTurn(events decide.Events) {
 
 	s.announce(s.core.Announce())
 	s.report(s.core.Report(now, decide.Outcome{
-		Repairing: func(string) bool { return false }, Answers: s.layer2.answers, Faults: s.core.Forwarding.Faults(),
+		Repairing: func(string) bool { return false }, Answers: s.layer2.answers, Faults: s.core.Forwarding.Faults(), Receipts: s.receipts,
 		Sent: s.bgp.sent, SentChanged: s.bgp.changed, Sessions: s.bgp.states(), SessionsStarting: s.bgp.starting(),
 	}))
-	s.bgp.changed = nil
+	s.bgp.changed, s.receipts = nil, nil
 }
 
 // apply is a dataplane.Backend whose kernel is a State.
@@ -197,7 +199,23 @@ func (s *speaker) announce(a decide.Announcements) {
 	}
 }
 
+func (s *speaker) send(receipt gossip.Receipt) {
+	for _, n := range s.node.c.nodes {
+		if to := n.speaker; n.name == receipt.Node && s.gossip.hears(n) && !s.losesReceipts {
+			receipt.Node = s.name
+			to.after(time.Millisecond, func() {
+				to.receipts = append(to.receipts, receipt)
+				to.wake()
+			})
+			return
+		}
+	}
+}
+
 func (s *speaker) report(r decide.Report) {
+	for _, receipt := range r.Receipts {
+		s.send(receipt)
+	}
 	first := s.owner == nil
 	if s.owner = r.Node; first {
 		s.renew(speakerLease)

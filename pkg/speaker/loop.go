@@ -92,6 +92,7 @@ func (l *loop) turn(ctx context.Context) time.Time {
 	}
 	report := l.core.Report(time.Now(), l.outcome())
 	l.proxy.Ask(report.ProxyChecks)
+	l.monitor.SendReceipts(report.Receipts)
 	l.metrics.layer2Addresses.Set(float64(report.Layer2Addresses))
 	if l.lease.set(report.Node, report.Speakers); report.Status != nil {
 		l.writer.write(report.Node, *report.Status)
@@ -206,7 +207,7 @@ func (l *loop) outcome() decide.Outcome {
 	}
 	counted := l.meter.Verdict()
 	return decide.Outcome{
-		AnswerReport: counted.Answers, Proxied: l.proxy.Passed(), DirectUnavailable: l.dataplane.Unavailable(),
+		AnswerReport: counted.Answers, Proxied: l.proxy.Passed(), Receipts: l.monitor.Receipts(), DirectUnavailable: l.dataplane.Unavailable(),
 		Repairing: l.dataplane.Repairing, Answers: l.responder.Answers, Rivals: l.responder.Rivals(), Faults: slices.Concat(faults, l.dataplane.Faults(), counted.Faults, l.proxy.Faults()),
 		Sent: l.routers.Out, SentChanged: l.routers.Changed(), Sessions: l.routers.Sessions(), SessionsStarting: l.routers.Starting(),
 	}

@@ -21,12 +21,18 @@ func (s subject) confirm() v1beta1.LoadBalancerStatus {
 	for _, recorded := range s.Status.Nodes {
 		roles[recorded.Node] = recorded.Role
 	}
-	var confirmers []string
+	var confirmers, forwarders []string
 	for node, progress := range s.nodes.Progress[s.service.Key] {
 		if progress.UID == s.UID && s.nodes.Live(node) {
 			if roles[node] = progress.Role; progress.Generation >= s.Generation {
-				confirmers = append(confirmers, node)
+				confirmers, forwarders = append(confirmers, node), append(forwarders, progress.Forwarders...)
 			}
+		}
+	}
+	// A report outlasts its news. So what it says of other nodes counts only until the generation is confirmed, and never against their own word.
+	for _, node := range forwarders {
+		if s.Status.ProgrammedGeneration < s.Generation && !slices.Contains(confirmers, node) {
+			roles[node], confirmers = v1beta1.Role{Forwards: true}, append(confirmers, node)
 		}
 	}
 	maps.DeleteFunc(roles, func(node string, _ v1beta1.Role) bool { return !s.nodes.Live(node) })

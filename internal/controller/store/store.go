@@ -153,7 +153,7 @@ func (s *Store) report(r *record) *write {
 	}
 	return s.setStatus(r, status, func(written *corev1.Service) {
 		s.tell(written, before)
-		if r.written = &written.Status; len(r.Unusable) > 0 {
+		if r.written = new(written.Status); len(r.Unusable) > 0 {
 			s.agenda.Replan(r.Key)
 		}
 	})

@@ -208,6 +208,6 @@ func (c *Core) Report(now time.Time, outcome Outcome) (result Report) {
 	if c.join.informed {
 		c.queue.schedule(c.turn)
 	}
-	result.Next, result.ProxyChecks = c.next, drain(&c.roles.proxy.changed)
+	result.Next, result.ProxyChecks, result.Receipts = c.next, drain(&c.roles.proxy.changed), take(&c.roles.receipts.outbox)
 	return result
 }

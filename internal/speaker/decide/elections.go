@@ -39,7 +39,7 @@ func holdElections(m *membership, sharers []*service, index int, steers func(nam
 	p.bgp = p.sparing(spared, m.Electorate, election.Electorate.BGP)
 	p.result = result{
 		layer2Winner: p.layer2.Winner(), standsIn: m.standsInFor[p.layer2.Winner()], layer2Rank: slices.Index(p.layer2.Ranked, m.Node),
-		bgpRank: slices.Index(p.bgp.Ranked, m.Node), routed: len(p.bgp.Ranked) > 0, oneEntry: election.OneEntry(p.services), provisional: provisional,
+		bgpRank: slices.Index(p.bgp.Ranked, m.Node), bgpFirst: p.bgp.Winner(), oneEntry: election.OneEntry(p.services), provisional: provisional,
 	}
 	return p
 }

@@ -27,6 +27,9 @@ const (
 	maxGateways    = 64
 )
 
+// A report with more than fewEntries that wait for the controller gets no more until backlogPause has passed.
+const fewEntries, backlogPause = 16, 3 * time.Second
+
 // minorityDelay lets the larger side of a partition report first, so that no pin moves to the smaller.
 const minorityDelay = 2 * time.Second
 
@@ -111,6 +114,8 @@ type reporter struct {
 	// only cut off, and would get them if it alone called the other unreachable.
 	defend    bool
 	notBefore time.Time
+	// lastWrite is when the last report was handed out.
+	lastWrite time.Time
 	gateways  []netip.Addr
 }
 
@@ -135,36 +140,39 @@ func (r *reporter) write(status v1beta1.SpeakerStatus, roles *roles, joined bool
 	// A death alone is no cause to write: every node would. Whoever takes over says it then.
 	accusationsDue := take(&r.defend) && len(unreachable) > len(r.unreachable) || len(within(r.unreachable, unreachable)) < len(r.unreachable)
 	facts := r.facts
-	if len(roles.due) > 0 {
-		facts.Layer2Addresses = status.Layer2Addresses // It can go with the role that waits for conntrack.
-	}
-	if r.written && !accusationsDue && reflect.DeepEqual(status, facts) && !r.progressIsDue(owed, roles.services, joined) {
+	// The count can go with a role that waits for conntrack, or for receipts.
+	recounted := facts.Layer2Addresses != status.Layer2Addresses && len(roles.due)+len(roles.receipts.awaited) == 0
+	facts.Layer2Addresses = status.Layer2Addresses
+	if r.written && !accusationsDue && reflect.DeepEqual(status, facts) && !r.progressIsDue(owed, roles, joined, recounted) {
 		return nil
 	}
 	r.facts, r.progress, r.unreachable, r.written = status, nextProgress(r.progress, owed), unreachable, true
-	status.Unreachable = unreachable
+	status.Unreachable, r.lastWrite = unreachable, roles.now
 	for _, name := range slices.Sorted(maps.Keys(r.progress)) {
 		status.Progress = append(status.Progress, r.progress[name])
 	}
 	return &status
 }
 
-// progressIsDue reports whether a written entry is no longer true, or an owed one waits
-// for which there is room. An entry that the status has caught up with causes no write.
-func (r *reporter) progressIsDue(owed map[string]v1beta1.Progress, all *services, joined bool) bool {
-	pending := 0
+// progressIsDue reports whether a written entry is no longer true, or there is more
+// to say and room for it. An entry that the status has caught up with causes no write.
+func (r *reporter) progressIsDue(owed map[string]v1beta1.Progress, roles *roles, joined, recounted bool) bool {
+	pending, added := 0, recounted
 	for name, written := range r.progress {
 		entry, isOwed := owed[name]
 		if isOwed {
 			pending++
 		}
-		s := all.byName[name]
-		if isOwed && (entry.UID != written.UID || entry.Generation != written.Generation) || s != nil && (!joined || !sameRole(s.role, written.Role)) {
+		s := roles.services.byName[name]
+		if added = added || isOwed && !slices.Equal(entry.Forwarders, written.Forwarders); isOwed && (entry.UID != written.UID || entry.Generation != written.Generation) || s != nil && (!joined || !sameRole(s.role, written.Role)) {
 			return true
 		}
 	}
-	// With a backlog, wait until a write can carry a good share of it.
-	return len(owed) > pending && (len(owed) <= MaxProgress || pending <= MaxProgress/2)
+	if !added && (len(owed) == pending || pending == MaxProgress) {
+		return false
+	}
+	// A write repeats all that is pending. While the controller has much of that to copy, more can wait.
+	return pending <= max(fewEntries, len(r.progress)/4) || roles.reached(r.lastWrite.Add(backlogPause))
 }
 
 // nextProgress keeps the entries that are written and still owed, and fills up with others.

@@ -4,9 +4,12 @@ import (
 	"fmt"
 	"maps"
 	"testing"
+	"time"
 
 	"github.com/lb-controller/lb-controller/api/v1beta1"
 )
+
+func rolesOf(all *services) *roles { return newRoles(&turn{}, all, nil, nil, nil) }
 
 func TestWhichProgressCausesAWrite(t *testing.T) {
 	type entries = map[string]v1beta1.Progress
@@ -27,20 +30,22 @@ func TestWhichProgressCausesAWrite(t *testing.T) {
 		{name: "a role lost before it was copied", written: first, role: &v1beta1.Role{}, want: true},
 		{name: "a new generation", written: first, owed: entries{"a": {LoadBalancer: "a", Generation: 2, Role: holder}}, role: &holder, want: true},
 		{name: "a new object of that name", written: first, owed: entries{"a": {LoadBalancer: "a", UID: "new", Generation: 1, Role: holder}}, role: &holder, want: true},
+		{name: "a late receipt", written: first, owed: entries{"a": {LoadBalancer: "a", Generation: 1, Role: holder, Forwarders: []string{"b"}}}, role: &holder, want: true},
 		{name: "a claim made while cut off", written: first, role: &holder, joining: true, want: true},
 	} {
 		r, all := &reporter{progress: test.written}, newServices()
 		if test.role != nil {
 			all.byName["a"] = &service{role: *test.role}
 		}
-		if got := r.progressIsDue(test.owed, all, !test.joining); got != test.want {
+		if got := r.progressIsDue(test.owed, rolesOf(all), !test.joining, false); got != test.want {
 			t.Errorf("%s: a write is due: %t, want %t", test.name, got, test.want)
 		}
 	}
 }
 
 func TestTheCountOfAddressesWaitsForTheirRoles(t *testing.T) {
-	r, waiting := &reporter{written: true}, &roles{services: newServices(), due: map[string]bool{"a": true}}
+	r, waiting := &reporter{written: true}, rolesOf(newServices())
+	waiting.due["a"] = true
 	status := v1beta1.SpeakerStatus{Layer2Addresses: 1}
 	if written := r.write(status, waiting, true); written != nil {
 		t.Errorf("%+v is written ahead of the role", written)
@@ -58,7 +63,7 @@ func TestABacklogDrainsInFewWrites(t *testing.T) {
 	}
 	r, writes := &reporter{}, 0
 	for copied := true; copied; {
-		if r.progressIsDue(owed, newServices(), true) {
+		if r.progressIsDue(owed, rolesOf(newServices()), true, false) {
 			if r.progress, writes = nextProgress(r.progress, owed), writes+1; len(r.progress) > MaxProgress {
 				t.Fatalf("a report has %d entries", len(r.progress))
 			}
@@ -75,5 +80,20 @@ func TestABacklogDrainsInFewWrites(t *testing.T) {
 	}
 	if len(owed) != neverCopied || writes > 2*backlog/MaxProgress+1 {
 		t.Errorf("%d entries are left after %d writes", len(owed), writes)
+	}
+}
+
+func TestEntriesThatAreNeverCopiedOnlyDelayOthers(t *testing.T) {
+	r, all := &reporter{}, rolesOf(newServices())
+	for i := range MaxProgress - 1 {
+		all.owed[fmt.Sprint(i)] = v1beta1.Progress{}
+	}
+	r.write(v1beta1.SpeakerStatus{}, all, true)
+	all.owed["new"], all.now = v1beta1.Progress{}, all.now.Add(time.Second)
+	if r.write(v1beta1.SpeakerStatus{}, all, true) != nil {
+		t.Error("a long report is written again for one entry")
+	}
+	if all.now = all.next; r.write(v1beta1.SpeakerStatus{}, all, true) == nil {
+		t.Errorf("the entry is not written at the turn that was asked for, %v", all.next)
 	}
 }

@@ -17,6 +17,9 @@ const patienceStep = 2 * time.Second
 
 func patience(rank int) time.Duration { return patienceStep * time.Duration(bits.Len(uint(rank))) }
 
+// searchInterval is how late a wait may end.
+const searchInterval = 50 * time.Millisecond
+
 // roles finds where this node knows more than the LoadBalancers' status says.
 type roles struct {
 	*turn
@@ -26,6 +29,7 @@ type roles struct {
 	rules     *rules
 	outcome   Outcome
 	proxy     proxyGate
+	receipts  receipts
 
 	// due has the LoadBalancers to look at again. waiting has those to look at later, and is searched at nextSearch.
 	due        map[string]bool
@@ -37,7 +41,7 @@ type roles struct {
 
 func newRoles(t *turn, services *services, members *membership, announcer *announcer, rules *rules) *roles {
 	return &roles{
-		turn: t, services: services, members: members, announcer: announcer, rules: rules, proxy: newProxyGate(),
+		turn: t, services: services, members: members, announcer: announcer, rules: rules, proxy: newProxyGate(), receipts: newReceipts(),
 		due: map[string]bool{}, waiting: map[string]time.Time{}, owed: map[string]v1beta1.Progress{},
 	}
 }
@@ -56,13 +60,14 @@ func (r *roles) observe(outcome Outcome) {
 		}
 	}
 	r.proxy.take(outcome.Proxied, r.due)
+	r.hear(outcome.Receipts)
 	r.outcome = outcome
 }
 
 // review works out the roles that are due, and adds to the elections where traffic now enters or leaves.
 func (r *roles) review(elections map[string]bool) {
 	if !r.now.Before(r.nextSearch) {
-		r.nextSearch = r.now.Add(patienceStep / 8)
+		r.nextSearch = r.now.Add(searchInterval)
 		for name, when := range r.waiting {
 			if !r.now.Before(when) {
 				r.due[name] = true
@@ -76,6 +81,7 @@ func (r *roles) review(elections map[string]bool) {
 			continue
 		}
 		delete(r.waiting, name)
+		delete(r.receipts.awaited, name)
 		if delete(r.owed, name); s == nil {
 			r.proxy.forget(name)
 			continue
@@ -114,8 +120,21 @@ func (r *roles) reviewOne(s *service, elections map[string]bool) {
 		generation, s.role, confirmed = s.Status.ProgrammedGeneration, commonRole(recorded, s.role), true
 	}
 	if !sameRole(s.role, recorded) || !confirmed && (!sameRole(s.role, v1beta1.Role{}) || r.isWitness(s)) {
-		r.owed[s.Name] = v1beta1.Progress{LoadBalancer: s.Name, UID: s.UID, Generation: generation, Role: s.role}
+		entry := v1beta1.Progress{LoadBalancer: s.Name, UID: s.UID, Generation: generation, Role: s.role}
+		if confirmed || !r.exchangeReceipts(s, &entry) {
+			r.owed[s.Name] = entry
+		}
 	}
+}
+
+// backlog is how much longer the status of a new plan may take while the controller has many others to write.
+// Were every node to tire of waiting then, their reports would only slow it further.
+func (r *roles) backlog(s *service) time.Duration {
+	const perPlan, longest = 15 * time.Millisecond, time.Minute
+	if s.Status.ProgrammedGeneration > 0 {
+		return 0
+	}
+	return min(time.Duration(len(r.owed)+len(r.waiting))*perPlan, longest)
 }
 
 // addAnnounced lists the addresses that this node answers for, the routes that it is the one to
@@ -141,8 +160,10 @@ func (r *roles) addAnnounced(s *service, set *addressSet) {
 		set.vacantSince = time.Time{}
 	case !sends || set.bgpReporter != "":
 		set.vacantSince, set.covering, role.BGP = time.Time{}, false, nil
-	case r.waited(s.Name, &set.vacantSince, patience(set.bgpRank)):
-		set.covering = set.oneEntry
+	case set.oneEntry && r.waited(s.Name, &set.vacantSince, patience(set.bgpRank)):
+		set.covering = true
+	case !set.oneEntry && (set.bgpRank == 0 || r.waited(s.Name, &set.vacantSince, patience(set.bgpRank)+r.backlog(s))):
+		set.covering = false
 	default:
 		role.BGP = nil
 	}
@@ -157,7 +178,7 @@ func (r *roles) isWitness(s *service) bool {
 	if len(s.slices) == 0 && s.Status.ProgrammedGeneration == 0 && !r.waited(s.Name, &s.unconfirmedSince, patienceStep/8) {
 		return false
 	}
-	set := &s.sets[max(0, slices.IndexFunc(s.sets, func(set addressSet) bool { return set.layer2Winner != "" || set.routed }))]
+	set := &s.sets[max(0, slices.IndexFunc(s.sets, func(set addressSet) bool { return set.layer2Winner != "" || set.routed() }))]
 	if set.layer2Winner != "" {
 		return set.layer2Rank == 0
 	}
@@ -166,11 +187,11 @@ func (r *roles) isWitness(s *service) bool {
 		return false
 	}
 	rank := set.bgpRank
-	if !set.routed {
+	if !set.routed() {
 		rank = slices.Index(election.Witnesses(s.Name, r.members.Nodes), r.Node)
 	}
 	wait := patience(rank)
-	if set.routed || s.Delivery == v1beta1.DeliveryNodeAddresses {
+	if set.routed() || s.Delivery == v1beta1.DeliveryNodeAddresses {
 		// A role is likely to come, and to confirm the generation in the same write.
 		wait += patienceStep / 2
 	}

@@ -54,11 +54,15 @@ type result struct {
 	layer2Winner        string
 	standsIn            bool
 	layer2Rank, bgpRank int
-	// routed is true when some node is eligible for BGP, and oneEntry when only the first is to get traffic.
-	routed, oneEntry bool
+	// bgpFirst is the best-ranked of the nodes that are eligible for BGP, if there is one.
+	bgpFirst string
+	// oneEntry is true when only that one is to get traffic.
+	oneEntry bool
 	// provisional is true while the layer 2 winner only replaces a suspect. That is not reported, so a false alarm writes nothing.
 	provisional bool
 }
+
+func (r result) routed() bool { return r.bgpFirst != "" }
 
 // isEntry reports whether outside traffic enters at this node.
 func (s *addressSet) isEntry() bool {

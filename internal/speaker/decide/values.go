@@ -141,6 +141,8 @@ type Outcome struct {
 	AnswerReport v1beta1.AnswerReport
 	// Proxied are the Report's ProxyChecks that have passed since the last turn.
 	Proxied []*balancer.ProxyCheck
+	// Receipts have come from other nodes since the last turn.
+	Receipts []gossip.Receipt
 }
 
 // Rival is another host that keeps claiming one of this node's addresses.
@@ -158,6 +160,8 @@ type Report struct {
 	Speakers, Layer2Addresses int
 	// ProxyChecks are to be made, by LoadBalancer. Each replaces the one before, and nil withdraws it.
 	ProxyChecks map[string]*balancer.ProxyCheck
+	// Receipts are to be sent. They may be lost.
+	Receipts []gossip.Receipt
 	// Next is when a turn is due even if nothing happens, or zero.
 	Next time.Time
 }

@@ -2,6 +2,8 @@
 // pkg/speaker/internal/liveness.
 package gossip
 
+import "k8s.io/apimachinery/pkg/types"
+
 // Port is where a speaker hears the others, by UDP.
 const Port = 7956
 
@@ -52,4 +54,12 @@ type View struct {
 	Apart bool
 	// Disowned grows whenever a peer turns out to have taken this node for dead, or to have suspected it.
 	Disowned int
+}
+
+// Receipt says that a node with pods of a plan has one generation in its kernel.
+type Receipt struct {
+	// Node is the other end: the announcer of one that is sent, and the sender of one that has come.
+	Node, LoadBalancer string
+	UID                types.UID
+	Generation         int64
 }

@@ -16,6 +16,8 @@ const (
 	alert
 	// warning is an alert at the first suspicion.
 	warning
+	// receipt carries a gossip.Receipt, and is none of the detector's business.
+	receipt
 )
 
 // phase is what a speaker says of itself.
@@ -46,8 +48,8 @@ type message struct {
 	// hold is how long the sender may take to restart.
 	hold     time.Duration
 	from, to string
-	// about is the node that an alert or a warning is about.
-	about string
+	// about is the node that an alert or a warning is about. A receipt has its LoadBalancer here and in uid, and the generation in stamp.
+	about, uid string
 }
 
 // wireVersion leads each datagram. Fields may be appended without changing it.
@@ -87,6 +89,7 @@ func (m message) seal(key cipher.AEAD) []byte {
 	for _, name := range []string{m.from, m.to, m.about} {
 		plain = append(append(plain, byte(len(name))), name...)
 	}
+	plain = append(plain, m.uid...)
 	head := make([]byte, 1+key.NonceSize(), 1+key.NonceSize()+len(plain)+key.Overhead())
 	head[0] = wireVersion
 	_, _ = rand.Read(head[1:]) // It never fails.
@@ -127,6 +130,9 @@ func decode(plain []byte) (message, bool) {
 		}
 		end := 1 + int(rest[0])
 		*name, rest = string(rest[1:end]), rest[end:]
+	}
+	if m.kind == receipt {
+		m.uid = string(rest)
 	}
 	return m, true
 }

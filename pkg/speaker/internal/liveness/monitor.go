@@ -38,7 +38,7 @@ type Options struct {
 	FailoverTime time.Duration
 	// RestartHold is how long the others wait for this speaker when it restarts.
 	RestartHold time.Duration
-	// Wake is signalled when the view changes.
+	// Wake is signalled when the view changes, and when a receipt comes.
 	Wake       kube.Wake
 	Registerer prometheus.Registerer
 }
@@ -52,7 +52,8 @@ type Monitor struct {
 	detector *detector
 	wire     *wire
 	// view is nil when the detector has news.
-	view *gossip.View
+	view  *gossip.View
+	inbox []gossip.Receipt
 }
 
 // wire is the real network.
@@ -145,10 +146,13 @@ func (m *Monitor) read() {
 			if m.wire.key == nil {
 				return
 			}
-			if message, ok := unseal(m.wire.key, buffer[:n]); ok {
-				d.receive(netip.AddrPortFrom(source.Addr().Unmap(), source.Port()), message)
-			} else {
+			switch message, ok := unseal(m.wire.key, buffer[:n]); {
+			case !ok:
 				m.wire.dropped.WithLabelValues("unauthenticated").Inc()
+			case message.kind == receipt:
+				m.keep(message)
+			default:
+				d.receive(netip.AddrPortFrom(source.Addr().Unmap(), source.Port()), message)
 			}
 		})
 	}
