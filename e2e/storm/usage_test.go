@@ -15,20 +15,6 @@ type usage struct{ goroutines, heapBytes float64 }
 // metric reads a series that has no labels, or gives -1.
 func (s *storm) metric(ns *testenv.Namespace, port int, name string) float64 {
 	text, _ := lab.HTTPGet(ns, port, "/metrics") // A process that is starting has none yet.
-	return seriesIn(text, name)
-}
-
-// restingHeapGoal is the heap's goal at the 33% of a process at rest. A burst of work, such as our scrapes, raises that share.
-func restingHeapGoal(ns *testenv.Namespace, port int) float64 {
-	text, _ := lab.HTTPGet(ns, port, "/metrics") // A process that is starting has none yet.
-	percent := seriesIn(text, "go_gc_gogc_percent")
-	if percent < 0 {
-		return -1
-	}
-	return seriesIn(text, "go_memstats_next_gc_bytes") * 133 / (100 + percent)
-}
-
-func seriesIn(text, name string) float64 {
 	_, rest, _ := strings.Cut(text, "\n"+name+" ")
 	line, _, _ := strings.Cut(rest, "\n")
 	value, _ := strconv.ParseFloat(cmp.Or(line, "-1"), 64)
@@ -41,7 +27,7 @@ func (s *storm) usageIsLevel(snapshot) error {
 	measure := func(kind string, ns *testenv.Namespace, port int) {
 		most := measured[kind]
 		measured[kind] = usage{
-			max(most.goroutines, s.metric(ns, port, "go_goroutines")), max(most.heapBytes, restingHeapGoal(ns, port)),
+			max(most.goroutines, s.metric(ns, port, "go_goroutines")), max(most.heapBytes, s.metric(ns, port, "go_memstats_next_gc_bytes")),
 		}
 	}
 	for _, port := range s.controllers {

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"os"
 	"runtime"
+	"runtime/debug"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -69,7 +70,8 @@ func (f *daemonFlags) serve(ctx context.Context, component string, checks health
 	}
 	d.config = config
 	if os.Getenv("GOGC") == "" {
-		go tuneGC(ctx)
+		// The heap is mostly long-lived, and the default would leave half of it idle.
+		debug.SetGCPercent(20)
 	}
 	if !f.profiling {
 		runtime.MemProfileRate = 0

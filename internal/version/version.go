@@ -1,7 +1,10 @@
 // Package version names this build.
 package version
 
-import "runtime/debug"
+import (
+	"runtime/debug"
+	"sync"
+)
 
 // Version is set by the linker in release builds.
 var Version string
@@ -11,8 +14,12 @@ func String() string {
 	if Version != "" {
 		return Version
 	}
+	return ofModule()
+}
+
+var ofModule = sync.OnceValue(func() string {
 	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" && info.Main.Version != "(devel)" {
 		return info.Main.Version
 	}
 	return "devel"
-}
+})
