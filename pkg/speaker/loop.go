@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/lb-controller/lb-controller/api/v1beta1"
 	"github.com/lb-controller/lb-controller/internal/dataplane"
 	"github.com/lb-controller/lb-controller/internal/kube"
@@ -20,6 +22,9 @@ import (
 	"github.com/lb-controller/lb-controller/pkg/speaker/internal/layer2"
 	"github.com/lb-controller/lb-controller/pkg/speaker/internal/liveness"
 )
+
+// Once promptTurns have come in quick succession, the next wait for more to gather.
+const promptTurns, floodTurnsPerSecond = 50, 40
 
 // loop joins the core to the cluster and the node. One goroutine runs it.
 type loop struct {
@@ -52,10 +57,14 @@ type loop struct {
 
 func (l *loop) run(ctx context.Context) {
 	var due <-chan time.Time
+	// In a flood of changes a turn costs much the same for one as for ten.
+	flood := rate.NewLimiter(floodTurnsPerSecond, promptTurns)
 	for {
 		select {
 		case <-l.wake:
+			_ = flood.Wait(ctx) // It fails only when ctx ends.
 		case <-l.routers.Wake():
+			_ = flood.Wait(ctx)
 		case <-due:
 		case <-ctx.Done():
 		}
