@@ -55,6 +55,17 @@ func (h *Health) subject(s *source.Service) subject {
 	return subject{s.Stored, s, h.cluster, h.cluster.Nodes, h.judge.Config, h.cluster.Endpoints.Of(s.Key)}
 }
 
+// reported is the subject as the nodes' reports leave it. The first status of its LoadBalancer may be yet to be written.
+func (h *Health) reported(of *source.Service) subject {
+	s := h.subject(of)
+	if s.Status.ProgrammedGeneration == 0 {
+		stored := *s.Stored
+		stored.Status = s.confirm()
+		s.Stored = &stored
+	}
+	return s
+}
+
 // Confirm folds the nodes' reports into the status of a LoadBalancer that exists.
 func (h *Health) Confirm(s *source.Service) v1beta1.LoadBalancerStatus { return h.subject(s).confirm() }
 
@@ -70,7 +81,7 @@ func (h *Health) Check(e *planner.Entry) service.Checks {
 	if e.Stored == nil {
 		return checks
 	}
-	s, allocated, carried, targets := h.subject(e.Service), holding(e.Stored.Plan), programmed, service.Problem{}
+	s, allocated, carried, targets := h.reported(e.Service), holding(e.Stored.Plan), programmed, service.Problem{}
 	if s.OnCloud() {
 		if carried, targets = h.cloud.Check(e.Service); carried.OK {
 			carried = programmed
@@ -121,7 +132,7 @@ func (h *Health) Status(e *planner.Entry, checks service.Checks) corev1.ServiceS
 		status.LoadBalancer.Ingress = nil
 	case len(e.Stored.Addresses) > 0 || len(e.Stored.Inherited) == 0:
 		// Otherwise the other controller's balancer serves until the cloud has made ours.
-		status.LoadBalancer.Ingress = h.subject(e.Service).ingress(e, h.planner.HasRanged, checks.Ready().Reason)
+		status.LoadBalancer.Ingress = h.reported(e.Service).ingress(e, h.planner.HasRanged, checks.Ready().Reason)
 	}
 	if h.withinGrace(e, checks, status) {
 		return current

@@ -4,6 +4,7 @@
 package store
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -81,7 +82,9 @@ func (s *Store) enqueue(key agenda.Key) {
 	r, rank := s.records[key], statusOnly
 	if e.Retiring || e.Plan != nil && (!e.IsStored() || e.Plan.Proxied() && e.Plan.Announced() && e.Object != nil && len(e.Object.Status.LoadBalancer.Ingress) == 0) {
 		rank = packetsWait
-	} else if len(s.cluster.Nodes.Progress[key]) > 0 {
+	} else if reported := len(s.cluster.Nodes.Progress[key]) > 0; reported && r.mayReportFirst() {
+		rank = usersWait
+	} else if reported {
 		rank = speakersWait
 	}
 	if !r.queued[rank] {
@@ -116,10 +119,20 @@ func (s *Store) nextWrite(r *record) *write {
 	switch status := s.health.Confirm(r.Service); {
 	case s.startsQuietly(r, status):
 		return nil
-	case !equality.Semantic.DeepEqual(status, r.Stored.Status):
+	case equality.Semantic.DeepEqual(status, r.Stored.Status):
+		return s.report(r)
+	case len(s.queues[usersWait])+len(s.queues[speakersWait]) >= maxWrites && r.mayReportFirst() && !s.health.AwaitsNodes(r.Service, status):
+		// In a backlog the Services become Ready first, and their LoadBalancers' status follows.
+		return cmp.Or(s.report(r), s.storeStatus(r, status))
+	default:
 		return s.storeStatus(r, status)
 	}
-	return s.report(r)
+}
+
+// mayReportFirst is true of a new Service whose traffic does not depend on its LoadBalancer's status, as a pin's does.
+func (r *record) mayReportFirst() bool {
+	return r.Object != nil && r.Stored != nil && r.Stored.Status.ProgrammedGeneration == 0 &&
+		!r.Stored.Ranged && !r.Stored.AddressPerPod && !r.Condition(v1beta1.ConditionReady).OK
 }
 
 // startsQuietly gives the nodes a moment to report on a new Service, so that each of its two statuses is written once.

@@ -38,6 +38,8 @@ var errOldCRDs = errors.New("the API server dropped fields of the LoadBalancer; 
 const (
 	// Packets wait for a plan, and for the address from which the cluster's proxy makes its rules.
 	packetsWait = iota
+	// A new Service that nodes have reported on is likely to be one write from Ready.
+	usersWait
 	// A speaker has room for only so many reports until they are copied.
 	speakersWait
 	statusOnly
