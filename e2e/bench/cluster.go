@@ -142,13 +142,15 @@ func cpuTime(p *lab.Process) time.Duration {
 	return time.Duration(user+system) * 10 * time.Millisecond
 }
 
-var residentLine = regexp.MustCompile(`VmRSS:\s*(\d+) kB`)
+func residentMB(t lab.T, processes ...*lab.Process) []float64 { return statusMB(t, "VmRSS", processes) }
 
-func residentMB(t lab.T, processes ...*lab.Process) (sizes []float64) {
+// statusMB reads one size from each process's status.
+func statusMB(t lab.T, field string, processes []*lab.Process) (sizes []float64) {
+	line := regexp.MustCompile(field + `:\s*(\d+) kB`)
 	for _, p := range processes {
 		status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.PID()))
 		must(t, err)
-		kB, err := strconv.ParseFloat(string(residentLine.FindSubmatch(status)[1]), 64)
+		kB, err := strconv.ParseFloat(string(line.FindSubmatch(status)[1]), 64)
 		must(t, err)
 		sizes = append(sizes, kB/1024)
 	}

@@ -25,7 +25,6 @@ type product interface {
 // startLab builds a lab with a product installed, and not yet running.
 func startLab(t lab.T, p product, options lab.Options) *lab.Lab {
 	options.Manual = true
-	options.ControllerArgs, options.SpeakerArgs = []string{"--profiling"}, append(options.SpeakerArgs, "--profiling")
 	l := lab.Start(t, options)
 	p.install(t, l)
 	return l

@@ -141,8 +141,13 @@ func churn(t lab.T, l *lab.Lab, p product, count int) {
 	if p == (ours{}) {
 		record(work, "floor: the two calls return", "ms", floor...)
 	}
-	record(fmt.Sprintf("Controller's memory at %d Services", count), p.String(), "MB", residentMB(t, l.Controller)...)
-	record(fmt.Sprintf("Speaker's memory at %d Services", count), p.String(), "MB", residentMB(t, processes(l)[1:]...)...)
+	recordMemory := func(whose string, processes []*lab.Process) {
+		work := fmt.Sprintf("%s memory at %d Services", whose, count)
+		record(work, p.String(), "MB", residentMB(t, processes...)...)
+		record(work+", without the binary's pages", p.String(), "MB", statusMB(t, "RssAnon", processes)...)
+	}
+	recordMemory("Controller's", processes(l)[:1])
+	recordMemory("Speaker's", processes(l)[1:])
 	if p == (ours{}) {
 		record(fmt.Sprintf("A node's eBPF maps at %d Services", count), p.String(), "MB", l.Nodes[0].SpeakerMetric("lb_controller_direct_map_bytes")/(1<<20))
 	}

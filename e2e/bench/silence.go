@@ -1,12 +1,18 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"net/netip"
 	"slices"
+	"strconv"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/lb-controller/lb-controller/api/v1beta1"
 	"github.com/lb-controller/lb-controller/e2e/lab"
@@ -93,34 +99,81 @@ func silence(t lab.T) {
 	}
 	entryDies := func(*lab.Pod) func() { return kill(l, entry) }
 	podsNodeDies := func(pod *lab.Pod) func() { return kill(l, pod.Node) }
+	var delisted []float64
 	podGoes := func(pod *lab.Pod) func() {
-		pod.Remove()
+		delisted = append(delisted, milliseconds(timeRemoval(t, l, pod, len(modes))))
 		return func() { first = l.AddPod(pod.Name, pod.Node) }
 	}
 	measure("Silence when the entry node dies", func() {}, entryDies)
 	measure("Silence when the pod's node dies", func() {}, podsNodeDies)
-	measure("Silence when the pod is removed", func() {}, podGoes)
-	fill := func() { fillConntrack(t, l, l.Nodes[:2]) }
-	beside := fmt.Sprintf(", beside %d conntrack entries", unrelatedFlows)
+	measureRemoval := func(work string, before func()) {
+		delisted = nil
+		measure(work, before, podGoes)
+		record(work, "floor: the EndpointSlices have dropped it", "ms", delisted...)
+	}
+	measureRemoval("Silence when the pod is removed", func() {})
+	fill := func() { fillConntrack(t, l) }
+	beside := fmt.Sprintf(", beside %d conntrack entries", unrelatedFlows*len(l.Nodes))
 	measure("Silence when the entry node dies"+beside, fill, entryDies)
-	measure("Silence when the pod is removed"+beside, fill, podGoes)
+	measure("Silence when the pod's node dies"+beside, fill, podsNodeDies)
+	measureRemoval("Silence when the pod is removed"+beside, fill)
 	for _, node := range l.Nodes {
 		node.Run(t, "conntrack", "-F")
 	}
 	measure("Silence when the pod's node dies, with the API server down", l.StopAPIServer, podsNodeDies)
 }
 
+// timeRemoval removes a pod, and waits until so many EndpointSlices have dropped it.
+func timeRemoval(t lab.T, l *lab.Lab, pod *lab.Pod, listing int) time.Duration {
+	changes, err := l.Kube.DiscoveryV1().EndpointSlices("default").Watch(context.Background(), metav1.ListOptions{ResourceVersion: "0", TimeoutSeconds: new(int64(60))})
+	must(t, err)
+	defer changes.Stop()
+	started, dropped := time.Now(), make(chan time.Duration, 1)
+	go func() {
+		defer close(dropped)
+		without := map[string]bool{}
+		for change := range changes.ResultChan() {
+			slice, ok := change.Object.(*discoveryv1.EndpointSlice)
+			if ok && change.Type == watch.Modified && !slices.ContainsFunc(slice.Endpoints, func(e discoveryv1.Endpoint) bool { return e.Addresses[0] == pod.V4.String() }) {
+				without[slice.Name] = true
+			}
+			if len(without) == listing {
+				dropped <- time.Since(started)
+				return
+			}
+		}
+	}()
+	pod.Remove()
+	took, ok := <-dropped
+	if !ok {
+		t.Fatalf("an EndpointSlice still lists %s", pod.Name)
+	}
+	return took
+}
+
 // unrelatedFlows is about the most that a namespace may have, unless the machine's nf_conntrack_max is raised.
+// The kernel keeps those of all namespaces in one table.
 const unrelatedFlows = 250_000
 
-// fillConntrack has the nodes track flows to a closed port of their own. They last for 30 s.
-func fillConntrack(t lab.T, l *lab.Lab, nodes []*lab.Node) {
-	for _, node := range nodes {
-		frames := make([][]byte, unrelatedFlows)
+// fillConntrack has the nodes track flows to a closed port of their own, unless they still do.
+func fillConntrack(t lab.T, l *lab.Lab) {
+	for _, node := range l.Nodes {
+		isFull := func() bool {
+			count, err := strconv.Atoi(strings.TrimSpace(node.Run(t, "conntrack", "-C")))
+			must(t, err)
+			return count >= unrelatedFlows
+		}
+		if isFull() {
+			continue
+		}
+		node.Sysctl(t, "net.netfilter.nf_conntrack_udp_timeout=600")
+		frames := make([][]byte, unrelatedFlows+turn)
 		for i := range frames {
 			frames[i] = frame(node.MAC, netip.AddrPortFrom(l.LAN.From(i).V4, uint16(10000+i/lab.Sources)), netip.AddrPortFrom(node.V4, 9))
 		}
-		sendAll(t, l, frames)
+		if sendAll(t, l, frames); !isFull() {
+			t.Fatalf("%s has under %d conntrack entries", node.Name, unrelatedFlows)
+		}
 	}
 }
 

@@ -25,7 +25,7 @@ const (
 
 // HTTPGet fetches a path from a port on a namespace's loopback address.
 func HTTPGet(ns *testenv.Namespace, port int, path string) (string, error) {
-	client := http.Client{Timeout: time.Minute, Transport: &http.Transport{DialContext: ns.DialContext, DisableKeepAlives: true}}
+	client := http.Client{Timeout: time.Minute, Transport: &http.Transport{DialContext: ns.DialContext, DisableKeepAlives: true, DisableCompression: true}}
 	response, err := client.Get(fmt.Sprintf("http://127.0.0.1:%d%s", port, path))
 	if err != nil {
 		return "", fmt.Errorf("in %s: %w", ns.Name, err)

@@ -41,7 +41,7 @@ func (l *loader) want(needed bool, obstacle error) error {
 		l.err = nil
 	case l.kernel != nil:
 		return nil
-	case l.err == nil || time.Since(l.failedAt) >= loadPause:
+	case l.err == nil || l.retryDue(time.Now()):
 		err := cmp.Or(l.unfit, obstacle)
 		if err == nil {
 			err = l.load()
