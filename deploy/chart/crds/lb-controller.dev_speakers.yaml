@@ -193,6 +193,14 @@ spec:
                       items:
                         type: string
                       type: array
+                    forwarders:
+                      description: |-
+                        Forwarders are other nodes that have told this one that they forward that generation to their
+                        own pods, and have no other role. It spares them a report.
+                      items:
+                        type: string
+                      maxItems: 16
+                      type: array
                     forwards:
                       description: |-
                         Forwards is true on a node that has its rules for a plan which needs that very node:

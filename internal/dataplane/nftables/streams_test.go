@@ -2,6 +2,7 @@ package nftables
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net"
@@ -40,7 +41,7 @@ func TestAStreamDoesNotWaitForALargeTable(t *testing.T) {
 			t.Helper()
 			testenv.Eventually(t, patience, func() error {
 				if got, err := exchange(stream, 1, silence); got.Pod != pod {
-					return fmt.Errorf("the stream reaches %q (%w), want %s", got.Pod, err, pod)
+					return errors.Join(fmt.Errorf("the stream reaches %q, want %s", got.Pod, pod), err)
 				}
 				return nil
 			})
@@ -57,6 +58,7 @@ func TestAStreamDoesNotWaitForALargeTable(t *testing.T) {
 			reaches(moving, s.Pods)
 		}
 		equal(t, "the sharer's answer", askOn(t, calm), before)
+		r.Entry.RunInput(t, r.Entry.Run(t, "nft", "list", "ruleset"), "unshare", "--net", "nft", "-f", "-")
 
 		b := r.Agents[0].Backend.(neverSwept)
 		b.repair.once(b.sweep)

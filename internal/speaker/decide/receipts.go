@@ -72,7 +72,8 @@ func (r *roles) hear(heard []gossip.Receipt) {
 // exchangeReceipts adds to the entry for a generation that is not confirmed, and reports whether it can wait.
 func (r *roles) exchangeReceipts(s *service, entry *v1beta1.Progress) (waits bool) {
 	announcer := cmp.Or(s.sets[0].layer2Winner, s.sets[0].bgpReporter, s.sets[0].bgpFirst)
-	if announcer == "" || !s.NeedsPodNodes() {
+	// With an address for each pod, their nodes have more to report.
+	if announcer == "" || !s.NeedsPodNodes() || s.AddressPerPod {
 		return false
 	}
 	senders, own := r.senders(s, announcer), gossip.Receipt{LoadBalancer: s.Name, UID: s.UID, Generation: s.Generation}
