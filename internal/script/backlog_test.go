@@ -17,7 +17,7 @@ func TestInABacklogServicesAreReadyBeforeTheRestIsWritten(t *testing.T) {
 	for i := range services {
 		lines = append(lines, fmt.Sprintf("service s%d forwarding=direct", i), fmt.Sprintf("pod s%d node-1", i))
 	}
-	lines = append(lines, "service sip ports=10000-10099/udp", "pod sip node-1", "start controller", "check")
+	lines = append(lines, "service sip forwarding=direct ports=10000-10099/udp", "pod sip node-1", "service dns forwarding=nat", "pod dns node-1", "start controller", "check")
 
 	// Each has the Services whose own status was written before their LoadBalancer's, or after it.
 	var ahead, behind []string
@@ -37,7 +37,24 @@ func TestInABacklogServicesAreReadyBeforeTheRestIsWritten(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if len(ahead) != services || !slices.Equal(behind, []string{"sip"}) {
-		t.Errorf("%d statuses were written ahead of their LoadBalancer's and these after it: %v; want %d, and the one with a pin", len(ahead), behind, services)
+	if slices.Sort(behind); len(ahead) != services || !slices.Equal(behind, []string{"dns", "sip"}) {
+		t.Errorf("%d statuses were written ahead of their LoadBalancer's and these after it: %v; want %d, and those that a move would harm", len(ahead), behind, services)
+	}
+}
+
+func TestEntriesThatAreStuckHoldUpNoEdit(t *testing.T) {
+	lines := []string{
+		"cluster", "apply layer2.yaml", "patch L2Advertisement lan 'spec: {nodeSelectors: [{matchLabels: {kubernetes.io/hostname: node-1}}]}'",
+		"service web forwarding=direct", "pod web node-1", "settle", "delay-watch node-2 LoadBalancer 1m",
+	}
+	for i := range 20 {
+		lines = append(lines, fmt.Sprintf("service s%d forwarding=direct", i), fmt.Sprintf("pod s%d node-2", i))
+	}
+	lines = append(lines, "sleep 10s")
+	for _, affinity := range []string{"client", "flow"} {
+		lines = append(lines, "annotate web affinity="+affinity, "always 1500ms condition web Ready=True")
+	}
+	if _, _, err := play(lines, tampering{}); err != nil {
+		t.Error(err)
 	}
 }

@@ -129,10 +129,11 @@ func (s *Store) nextWrite(r *record) *write {
 	}
 }
 
-// mayReportFirst is true of a new Service whose traffic does not depend on its LoadBalancer's status, as a pin's does.
+// mayReportFirst is true of a new Service whose connections do not depend on its LoadBalancer's status. That holds
+// the pin, and keeps an address on a node whose speaker restarts.
 func (r *record) mayReportFirst() bool {
 	return r.Object != nil && r.Stored != nil && r.Stored.Status.ProgrammedGeneration == 0 &&
-		!r.Stored.Ranged && !r.Stored.AddressPerPod && !r.Condition(v1beta1.ConditionReady).OK
+		r.Stored.Direct() && !r.Stored.Ranged && !r.Stored.AddressPerPod && !r.Condition(v1beta1.ConditionReady).OK
 }
 
 // startsQuietly gives the nodes a moment to report on a new Service, so that each of its two statuses is written once.

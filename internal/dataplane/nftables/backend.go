@@ -232,22 +232,16 @@ func (b *Backend) sweep(s suspects) (judged bool, err error) {
 	defer prometheus.NewTimer(b.metrics.repairSeconds).ObserveDuration()
 	judged = true
 	deleted, err := b.repair.flows.Sweep(func(flow conntrack.Flow) bool {
-		wrong, known := b.judge(s, flow)
-		judged = judged && known
-		return wrong
+		if !s.cover(flow) {
+			return false
+		}
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		judged = judged && b.synced
+		return b.synced && s.isWrong(flow, &b.tables.State)
 	})
 	b.metrics.flowsDeleted.Add(float64(deleted))
 	return judged, err
-}
-
-// judge does not know while the kernel may hold anything.
-func (b *Backend) judge(s suspects, flow conntrack.Flow) (wrong, known bool) {
-	if !s.cover(flow) {
-		return false, true
-	}
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.synced && s.isWrong(flow, &b.tables.State), b.synced
 }
 
 // Cleanup removes the tables from the calling thread's network namespace, and the flows that they translated.

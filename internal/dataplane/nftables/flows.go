@@ -59,6 +59,19 @@ func (s suspects) isWrong(flow conntrack.Flow, state *dataplane.State) bool {
 	return ok && wrongOutbound(flow, state, gone)
 }
 
+// isWrongAtAnyTime may be asked again and again. Most verdicts that go by a removal may not,
+// since they would also condemn the entry that replaces the flow's.
+func (s suspects) isWrongAtAnyTime(flow conntrack.Flow, state *dataplane.State) bool {
+	if _, ok := s.addresses[flow.Destination.Addr()]; ok && wrongInbound(flow, state, removal{}) {
+		return true
+	}
+	gone, ok := s.addresses[flow.Source.Addr()]
+	if identity := state.Addresses[flow.NewSource.Addr()]; identity == nil || !identity.Exclusive {
+		gone = removal{}
+	}
+	return ok && wrongOutbound(flow, state, gone)
+}
+
 // established flows are left to finish where possible: they cannot move, and they end by themselves.
 func established(flow conntrack.Flow) bool { return flow.Protocol == unix.IPPROTO_TCP && flow.Answered }
 

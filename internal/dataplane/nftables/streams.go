@@ -72,8 +72,9 @@ func (b *Backend) judgeStreams(s suspects, judged map[conntrack.Stream]bool) (ma
 		return nil, err
 	}
 	deleted, err := b.streams.SweepStreams(fresh, func(flow conntrack.Flow) bool {
-		wrong, _ := b.judge(s, flow)
-		return wrong
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		return b.synced && s.isWrongAtAnyTime(flow, &b.tables.State)
 	})
 	b.metrics.flowsDeleted.Add(float64(deleted))
 	return noted, err

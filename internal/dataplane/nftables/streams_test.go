@@ -6,12 +6,17 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"net/netip"
 	"strings"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/lb-controller/lb-controller/internal/dataplane"
 	"github.com/lb-controller/lb-controller/internal/dataplane/dataplanetest"
+	"github.com/lb-controller/lb-controller/internal/dataplane/nftables/conntrack"
 	"github.com/lb-controller/lb-controller/internal/testenv"
+	"github.com/lb-controller/lb-controller/pkg/ports"
 )
 
 // neverSwept is a Backend whose conntrack table takes for ever to read.
@@ -63,10 +68,37 @@ func TestAStreamDoesNotWaitForALargeTable(t *testing.T) {
 		b := r.Agents[0].Backend.(neverSwept)
 		b.repair.once(b.sweep)
 		testenv.Eventually(t, patience, func() error {
-			if chains := r.Entry.Run(t, "nft", "list", "chains"); strings.Contains(chains, "watch-prerouting") {
-				return fmt.Errorf("packets are still noted after the sweep:\n%s", chains)
+			if rules := r.Entry.Run(t, "nft", "list", "ruleset"); strings.Contains(rules, "@watched") {
+				return errors.New("packets are still noted after the sweep")
 			}
 			return nil
 		})
+		s.Pods = "a2"
+		r.Apply()
+		reaches(moving, "a2")
 	})
+}
+
+func TestAStreamThatWasRepairedIsNotDeletedAgain(t *testing.T) {
+	all, resolver := newTables(), dataplanetest.NewResolver("node1")
+	pod := netip.MustParseAddrPort("10.244.1.99:20000")
+	resolver.SetService(newService("rtp", nat, "20000-20009/udp", "a1").On("node1", "node1"))
+	all.take(resolver.Resolve())
+	gone := ports.NewSet(ports.Span{Protocol: ports.UDP, Range: ports.Range{First: 20000, Last: 20010}})
+	s := suspects{map[netip.Addr]removal{pod.Addr(): {identities: gone}, vip[0]: {listeners: gone}}}
+	client, node := outsider(1).At(0, 4000), netip.MustParseAddrPort("192.0.2.11:31000")
+	for _, test := range []struct {
+		name string
+		flow conntrack.Flow
+		want bool
+	}{
+		{"a former pod's, from the Service's address", conntrack.Flow{Source: pod, Destination: client, NewSource: vip.At(0, 20000), NewDestination: client}, true},
+		{"the same once the CNI masquerades it", conntrack.Flow{Source: pod, Destination: client, NewSource: node, NewDestination: client}, false},
+		{"a client's, to a former pod", conntrack.Flow{Source: client, Destination: vip.At(0, 20000), NewSource: client, NewDestination: pod}, true},
+		{"one to a port that another program may serve now", conntrack.Flow{Source: client, Destination: vip.At(0, 20010), NewSource: client, NewDestination: pod}, false},
+	} {
+		test.flow.Protocol = unix.IPPROTO_UDP
+		equal(t, "a sweep's verdict on "+test.name, s.isWrong(test.flow, &all.State), true)
+		equal(t, test.name, s.isWrongAtAnyTime(test.flow, &all.State), test.want)
+	}
 }

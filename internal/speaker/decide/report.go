@@ -27,7 +27,7 @@ const (
 	maxGateways    = 64
 )
 
-// A report with more than fewEntries that wait for the controller gets no more until backlogPause has passed.
+// A report with more than fewEntries that wait for the controller gets none for a new plan until backlogPause has passed.
 const fewEntries, backlogPause = 16, 3 * time.Second
 
 // minorityDelay lets the larger side of a partition report first, so that no pin moves to the smaller.
@@ -147,7 +147,7 @@ func (r *reporter) write(status v1beta1.SpeakerStatus, roles *roles, joined bool
 		return nil
 	}
 	r.facts, r.progress, r.unreachable, r.written = status, nextProgress(r.progress, owed), unreachable, true
-	status.Unreachable, r.lastWrite = unreachable, roles.now
+	status.Unreachable, r.lastWrite, roles.pressing = unreachable, roles.now, roles.pressing && len(roles.owed) > len(r.progress)
 	for _, name := range slices.Sorted(maps.Keys(r.progress)) {
 		status.Progress = append(status.Progress, r.progress[name])
 	}
@@ -171,8 +171,9 @@ func (r *reporter) progressIsDue(owed map[string]v1beta1.Progress, roles *roles,
 	if !added && (len(owed) == pending || pending == MaxProgress) {
 		return false
 	}
-	// A write repeats all that is pending. While the controller has much of that to copy, more can wait.
-	return pending <= max(fewEntries, len(r.progress)/4) || roles.reached(r.lastWrite.Add(backlogPause))
+	// A write repeats all that is pending. While the controller has much of that to copy, new plans can wait.
+	return roles.pressing && (len(owed) <= MaxProgress || pending <= MaxProgress/2) ||
+		pending <= max(fewEntries, len(r.progress)/4) || roles.reached(r.lastWrite.Add(backlogPause))
 }
 
 // nextProgress keeps the entries that are written and still owed, and fills up with others.

@@ -37,6 +37,8 @@ type roles struct {
 	nextSearch time.Time
 	// owed has the entries that the controller has yet to copy.
 	owed map[string]v1beta1.Progress
+	// pressing is true while one may be unwritten that is not for a new plan. A pin or a Ready condition may wait for it.
+	pressing bool
 }
 
 func newRoles(t *turn, services *services, members *membership, announcer *announcer, rules *rules) *roles {
@@ -122,7 +124,7 @@ func (r *roles) reviewOne(s *service, elections map[string]bool) {
 	if !sameRole(s.role, recorded) || !confirmed && (!sameRole(s.role, v1beta1.Role{}) || r.isWitness(s)) {
 		entry := v1beta1.Progress{LoadBalancer: s.Name, UID: s.UID, Generation: generation, Role: s.role}
 		if confirmed || !r.exchangeReceipts(s, &entry) {
-			r.owed[s.Name] = entry
+			r.owed[s.Name], r.pressing = entry, r.pressing || s.Status.ProgrammedGeneration > 0
 		}
 	}
 }

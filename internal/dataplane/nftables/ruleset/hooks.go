@@ -38,7 +38,9 @@ func (k *Kernel) followHooks(change Change) (b batch, err error) {
 		}
 	}
 	for _, e := range change.Remove {
-		if c := k.count(e, -1); c != nil && c.idle() {
+		if c := k.count(e, -1); c != nil && c.idle() && c.lingers {
+			b.add(unix.NFT_MSG_DELRULE, 0, appendName(request(e.family.table().Family, TableName), unix.NFTA_RULE_CHAIN, c.Name))
+		} else if c != nil && c.idle() {
 			b.add(unix.NFT_MSG_DELCHAIN, 0, appendName(request(e.family.table().Family, TableName), unix.NFTA_CHAIN_NAME, c.Name))
 		}
 	}

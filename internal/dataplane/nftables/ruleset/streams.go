@@ -30,6 +30,7 @@ func Watched(addr netip.Addr) Element { return build(watched, addr).addr(addr).d
 
 func (p *program) streamRules() {
 	c := p.hookFor(watched, "watch-prerouting", nftables.ChainHookPrerouting, afterConntrack)
+	c.lingers = true // It is needed at every change.
 	for _, end := range []side{p.source, p.destination} {
 		c.rule(l4protocol.is(unix.IPPROTO_UDP), ctStatus.hasAny(statusConfirmed), watched.has(end.addr),
 			streams.note(StreamMemory, p.source.addr, p.destination.addr, p.source.port, p.destination.port))

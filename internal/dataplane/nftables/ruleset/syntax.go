@@ -190,7 +190,9 @@ type chain struct {
 	rules []clause
 	// optional is true for a hook that is there only while it has users: the elements of one set.
 	optional bool
-	users    int
+	// lingers is true if it then only loses its rules. Taking a hook away drops every packet that waits in an NFQUEUE.
+	lingers bool
+	users   int
 }
 
 func (c *chain) rule(clauses ...clause) *chain {
