@@ -45,14 +45,15 @@ func TestInABacklogServicesAreReadyBeforeTheRestIsWritten(t *testing.T) {
 func TestEntriesThatAreStuckHoldUpNoEdit(t *testing.T) {
 	lines := []string{
 		"cluster", "apply layer2.yaml", "patch L2Advertisement lan 'spec: {nodeSelectors: [{matchLabels: {kubernetes.io/hostname: node-1}}]}'",
-		"service web forwarding=direct", "pod web node-1", "settle", "delay-watch node-2 LoadBalancer 1m",
+		"service web forwarding=direct", "pod web node-1", "service dns forwarding=direct", "pod dns node-1",
+		"settle", "delay-watch node-2 LoadBalancer 1m",
 	}
 	for i := range 20 {
 		lines = append(lines, fmt.Sprintf("service s%d forwarding=direct", i), fmt.Sprintf("pod s%d node-2", i))
 	}
 	lines = append(lines, "sleep 10s")
-	for _, affinity := range []string{"client", "flow"} {
-		lines = append(lines, "annotate web affinity="+affinity, "always 1500ms condition web Ready=True")
+	for _, name := range []string{"web", "dns"} {
+		lines = append(lines, "annotate "+name+" affinity=client", "always 1500ms condition "+name+" Ready=True")
 	}
 	if _, _, err := play(lines, tampering{}); err != nil {
 		t.Error(err)
