@@ -68,9 +68,11 @@ func TestAnyChangesLeadToWhatAFreshStartWouldLoad(t *testing.T) {
 	r.Apply()
 	a, b := r.Agents[0], backendOf(r.Agents[0])
 	inKernel := map[ruleset.Element]bool{}
+	b.mu.Lock()
 	for e := range b.tables.all {
 		inKernel[e] = true
 	}
+	b.mu.Unlock()
 	rapid.Check(t, func(t *rapid.T) {
 		var refusal error
 		b.commit = func(change ruleset.Change) error {
@@ -104,7 +106,9 @@ func TestAnyChangesLeadToWhatAFreshStartWouldLoad(t *testing.T) {
 			t.Fatalf("the changes left %d elements, and a fresh start has %d, or others", len(inKernel), len(want))
 		}
 	})
+	b.mu.Lock()
 	removed, err := b.rules.Sync(b.tables.all, a.State.Cluster.Inside)
+	b.mu.Unlock()
 	equal(t, "elements that read back differently", fmt.Sprint(len(removed), err), "0 <nil>")
 	r.Entry.RunInput(t, r.Entry.Run(t, "nft", "list", "ruleset"), "unshare", "--net", "nft", "-f", "-")
 }
