@@ -68,7 +68,8 @@ type detector struct {
 	// now stands still while this process does.
 	now, nextBeat, lastContact time.Duration
 	stamp                      uint64
-	sweep                      int
+	// sweep and witness take turns round the ring.
+	sweep, witness int
 
 	phase phase
 	// failed is set while this node cannot serve, and moved while it greets from a new address.
@@ -261,6 +262,7 @@ func (d *detector) probe(i int) {
 		}
 		d.net.knock(p.address)
 		p.knocks++
+		d.askWitness(p)
 	}
 	p.unacked++
 	switch {

@@ -12,14 +12,31 @@ func (s *simulation) allSuspect(subject *node) bool {
 	return !slices.ContainsFunc(s.nodes, func(n *node) bool { return n != subject && !n.suspects[subject.name] })
 }
 
-func TestAllSuspectADeadNodeInHalfTheFailoverTime(t *testing.T) {
+func TestAllSuspectADeadNodeWithinTwoBeats(t *testing.T) {
 	for _, size := range []int{2, 3, 4, 20} {
 		for seed := range uint64(20) {
 			s := simulate(t, size, seed)
+			s.run(time.Duration(seed) * 7 * time.Millisecond)
 			victim := s.nodes[s.random.IntN(size)]
 			victim.die()
-			if s.run(DefaultFailoverTime / 2); !s.allSuspect(victim) {
+			// And the time that the warning and the probes travel.
+			if s.run(2*timersFor(DefaultFailoverTime, size).beat + 2*time.Millisecond); !s.allSuspect(victim) {
 				t.Errorf("%d nodes, seed %d: not all suspect it", size, seed)
+			}
+		}
+	}
+}
+
+func TestANodeThatLosesItsNeighboursDoesNotBlameItself(t *testing.T) {
+	const size, lost = 20, 7
+	for seed := range uint64(40) {
+		s := simulate(t, size, seed)
+		s.run(time.Duration(seed) * 61 * time.Millisecond)
+		s.cut = func(from, to *node) bool { return (from.index < lost) != (to.index < lost) }
+		s.run(time.Second)
+		for _, n := range s.nodes[lost:] {
+			if n.rejoins > 0 || n.detector.phase != ready {
+				t.Errorf("seed %d: %s is on the larger side, and took itself to be cut off", seed, n.name)
 			}
 		}
 	}

@@ -19,9 +19,9 @@ const (
 	// These count probes with no answer of any kind. After warnMisses a watcher warns everyone, and after
 	// suspectMisses the node is Suspect. After alertMisses it alerts them, and after deadMisses the node is Down.
 	// Counting probes, not time, means that a stall of our own is never mistaken for another's death.
-	warnMisses, suspectMisses, alertMisses, deadMisses = 2, 4, 6, 13
+	warnMisses, suspectMisses, alertMisses, deadMisses = 2, 4, 8, 17
 	// quickPerBeat is how many quick probes take as long as a beat.
-	quickPerBeat = 3
+	quickPerBeat = 4
 	// suspectKnocks is how many of those must be this node's own, at the kernel.
 	suspectKnocks = 2
 	// suspicionMemory is how long a node is told that it was suspected.
