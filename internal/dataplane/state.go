@@ -123,6 +123,8 @@ type Endpoint struct {
 	Lost bool
 	// Displaced is true for a Lost one that is ready, and so had a share of the clients.
 	Displaced bool
+	// Usable is true if Kubernetes says that it serves, be it Lost or not.
+	Usable bool
 }
 
 // Endpoint finds the endpoint with an address.

@@ -132,6 +132,7 @@ func (g *background) turn() time.Time {
 		g.tellSteerReports()
 		next = append(next, g.sweeps.next(), g.resweeps.next())
 		g.warn("cannot note other nodes' flows, so a failover may break them", g.with(g.k, g.writeNotices))
+		g.warn("cannot let unknown connections be reset", g.with(g.k, g.writeInformed))
 	}
 	if g.unable {
 		g.peers.greet(nil, time.Now())

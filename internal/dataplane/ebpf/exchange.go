@@ -70,6 +70,9 @@ func (g *background) hear(datagram []byte) {
 		g.hearSteerReports(e.From, e.Services)
 	}
 	g.peers.send(g.ledger.Receive(e.From, e.Message), sender)
+	if g.ledger.Agrees(e.From, e.Message) {
+		g.peers.byName[e.From].agreed = now
+	}
 	if g.peers.byName[e.From].changed || e.IsStarting() {
 		g.surveys.hurry() // Its MAC address is known now.
 		g.checks.hurry()
@@ -93,6 +96,11 @@ func (g *background) writeNotices() (err error) {
 	g.changed = map[owners.Key]bool{}
 	g.metrics.notices.Set(float64(g.ledger.Len()))
 	return errors.Join(err, g.k.newGeneration())
+}
+
+// writeInformed needs the lock, and must follow the notices.
+func (g *background) writeInformed() error {
+	return g.k.setInformed(g.peers.informed(g.absent, g.k.hosted, time.Now()))
 }
 
 func (g *background) sweep() time.Duration {

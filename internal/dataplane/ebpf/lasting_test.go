@@ -98,11 +98,7 @@ func TestAConnectionIsNotResetBeforeItsNoticeArrives(t *testing.T) {
 	s := direct("spec:80/tcp+udp", "a2")
 	r.Apply(s)
 	c := r.call(calls{}, 1, 4, 80)
-	for conn := range c {
-		if _, isUDP := conn.(*net.UDPConn); isUDP {
-			delete(c, conn)
-		}
-	}
+	maps.DeleteFunc(c, func(conn net.Conn, _ dataplanetest.Answer) bool { return conn.LocalAddr().Network() != "tcp" })
 	r.nft(r.Nodes[2], "inet deaf", "chain in { type filter hook input priority 0; udp dport %d drop; }", Port)
 	s.Pods = "a2- a3"
 	r.Apply()
@@ -111,7 +107,13 @@ func TestAConnectionIsNotResetBeforeItsNoticeArrives(t *testing.T) {
 		_, err := conn.Write([]byte{0})
 		must(t, err)
 	}
-	r.eventually(func() error { return r.dropped(2, "unknown_connection") })
+	r.eventually(func() error {
+		if overdue := r.waitingFor(2, patience); overdue < len(c) {
+			return fmt.Errorf("%d of %d connections still wait when the patience for a node that is heard would have ended", overdue, len(c))
+		}
+		return nil
+	})
+	must(t, r.dropped(2, "unknown_connection"))
 	r.Nodes[2].Run(t, "nft", "flush table inet deaf")
 	for conn, first := range c {
 		must(t, conn.SetDeadline(time.Now().Add(dataplanetest.Patience)))
@@ -123,6 +125,16 @@ func TestAConnectionIsNotResetBeforeItsNoticeArrives(t *testing.T) {
 		must(t, err)
 		equal(t, "the pod", got.Pod, first.Pod)
 	}
+}
+
+// waitingFor counts the unknown connections of which a packet has been held back after so long.
+func (r rig) waitingFor(i int, least time.Duration) (count int) {
+	must(r.t, scan(r.backend(i), r.kernel(i), "recent_flows", func(_ *programs.FlowKey, flow *programs.Flow) {
+		if flow.Kind == programs.FlowWaiting && time.Duration(flow.Seen-flow.Born) > least {
+			count++
+		}
+	}))
+	return count
 }
 
 func (r rig) dropped(i int, reason string) (err error) {
@@ -165,15 +177,19 @@ func TestAnEntryNodeThatIsWronglyTakenForDeadKeepsItsConnections(t *testing.T) {
 
 func TestAConnectionWhosePodIsGoneIsReset(t *testing.T) {
 	r := newRig(t)
-	r.Serve("a2 a3", 80)
+	r.Serve("a1 a2 a3", 80)
 	s := direct("spec:80/tcp", "a2")
-	r.Apply(s)
-	conn := r.Client(0, 1).Connect(t, "tcp", vip.At(0, 80))
-	dataplanetest.AskOn(t, conn)
-	s.Pods = "a3"
-	r.Apply()
-	if _, err := dataplanetest.Exchange(conn, 1, dataplanetest.Patience); !errors.Is(err, syscall.ECONNRESET) {
-		t.Errorf("got %v, want a reset", err)
+	// With several pods left, each node must first have heard from the others.
+	for _, left := range []string{"a3", "a1 a3"} {
+		s.Pods = "a2"
+		r.Apply(s)
+		conn := r.Client(0, 1).Connect(t, "tcp", vip.At(0, 80))
+		dataplanetest.AskOn(t, conn)
+		s.Pods = left
+		r.Apply()
+		if _, err := dataplanetest.Exchange(conn, 1, dataplanetest.Patience); !errors.Is(err, syscall.ECONNRESET) {
+			t.Errorf("with %s left: got %v, want a reset", left, err)
+		}
 	}
 }
 

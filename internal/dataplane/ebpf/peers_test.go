@@ -64,3 +64,24 @@ func TestWhichNodesAreSteeredTo(t *testing.T) {
 	}
 	check(time.Second, "map[]")
 }
+
+func TestWhoseSilenceHoldsBackResets(t *testing.T) {
+	now := time.Now()
+	for name, c := range map[string]struct {
+		agreed time.Duration
+		absence
+		pods   podCount
+		behind time.Duration
+	}{
+		"a node that is heard":                 {helloInterval / 2, present, podCount{1, 1}, 0},
+		"one that has just fallen silent":      {5 * time.Second, present, podCount{1, 0}, 5*time.Second - helloInterval},
+		"one whose pod serves, however long":   {time.Hour, silent, podCount{2, 1}, time.Hour - helloInterval},
+		"one that Kubernetes has given up too": {time.Hour, silent, podCount{2, 0}, 0},
+		"one with no programs":                 {time.Hour, noPrograms, podCount{1, 1}, 0},
+	} {
+		p := peersOf("other", "podless")
+		p.byName["other"].agreed = now.Add(-c.agreed)
+		until := p.informed(map[string]absence{"other": c.absence}, map[string]podCount{"other": c.pods, "self": {1, 1}}, now)
+		equal(t, "how far behind "+name+" leaves us", now.Sub(until), c.behind)
+	}
+}

@@ -165,7 +165,8 @@ func (p *podSets) choose(set *dataplane.PodSet, candidates []endpoint, localOnly
 	for i, e := range candidates {
 		_, isChosen := slices.BinarySearchFunc(chosen, e, byAddress)
 		set.Endpoints[i] = dataplane.Endpoint{
-			IP: e.IP, Node: e.Node, Serving: e.Usable() && !isLost(e), Chosen: isChosen, Lost: isLost(e), Displaced: isLost(e) && e.Ready && !e.Terminating,
+			IP: e.IP, Node: e.Node, Serving: e.Usable() && !isLost(e), Chosen: isChosen,
+			Lost: isLost(e), Displaced: isLost(e) && e.Ready && !e.Terminating, Usable: e.Usable(),
 		}
 	}
 }

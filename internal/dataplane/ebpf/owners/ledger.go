@@ -171,6 +171,11 @@ func (l *Ledger) Receive(peer string, m Message) (answers []Message) {
 	return answers
 }
 
+// Agrees reports whether a message that was received is a hello, by which all of the peer's claims are known.
+func (l *Ledger) Agrees(peer string, m Message) bool {
+	return m.kind == hello && m.digests == l.book(peer).digests
+}
+
 func (l *Ledger) repeat(wanted uint64) []Message {
 	var claims []Claim
 	for i, bucket := range l.own.claims {

@@ -67,6 +67,17 @@ func TestLossMendsItself(t *testing.T) {
 	}
 }
 
+func TestOnlyAHelloThatFindsNothingMissingAgrees(t *testing.T) {
+	p := newPair(0)
+	added, hello := p.ledgers[0].Claim(claims(0, 100)), p.ledgers[0].Hello(false)
+	if p.ledgers[1].Agrees("peer", added[0]) || p.ledgers[1].Agrees("peer", hello) {
+		t.Error("it agrees before it has any claim")
+	}
+	if p.send(0, hello); !p.ledgers[1].Agrees("peer", hello) {
+		t.Error("it does not agree once the claims were repeated")
+	}
+}
+
 func TestAtRestAHelloIsAll(t *testing.T) {
 	p := newPair(0)
 	p.send(0, p.ledgers[0].Claim(claims(0, 1000))...)

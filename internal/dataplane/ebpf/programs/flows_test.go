@@ -163,7 +163,12 @@ func TestAnUnknownConnectionWaitsForANotice(t *testing.T) {
 			n.put(n.FlowNotices, noticed.key(), n.neighbourPod.As16())
 			n.steers(noticed)
 			n.dropsFor("unknown_connection", n.LbcIn, orphan)
+			n.settings.Informed = Now() - uint64(2*time.Minute)
+			n.settle()
 			n.wait(2 * time.Minute)
+			n.dropsFor("unknown_connection", n.LbcIn, orphan)
+			n.settings.Informed = Now()
+			n.settle()
 			n.reaches(orphan, n.pod)
 		}
 		n.set.Flags = PodSetSole

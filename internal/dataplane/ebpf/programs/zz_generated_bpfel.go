@@ -390,6 +390,7 @@ type bpfPrefixKey struct {
 type bpfSettings struct {
 	_               structs.HostLayout
 	Patience        uint64
+	Informed        uint64
 	Generation      uint32
 	TunnelPort      uint16
 	Multihomed      uint8

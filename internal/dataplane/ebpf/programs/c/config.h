@@ -11,6 +11,8 @@ struct settings {
 	// How long a TCP or SCTP packet of an unknown connection is dropped before a pod may reset it.
 	// A notice has that long to arrive.
 	__u64 patience;
+	// Until when the other nodes' notices are known to be complete. Patience runs by this clock, which a partition stops.
+	__u64 informed;
 	// A flow is checked against the maps of this file once in each generation. Add one after any change.
 	__u32 generation;
 	__u16 tunnel_port;
