@@ -47,15 +47,14 @@ type config struct {
 	tables   map[uint64]*table
 	// localEndpoints counts the sets that have an endpoint on this node, which need not be a Pod that the speaker knows.
 	localEndpoints map[netip.Addr]int
-	// hosted counts the sets' endpoints by node.
-	hosted map[string]podCount
+	hosted         hosted
 	// retired tables stay until the next change, for the packets that are reading them.
 	retired []*table
 }
 
 // openConfig reads what the maps hold.
 func openConfig(maps map[string]*ebpf.Map) (*config, error) {
-	c := &config{maps: maps, services: map[uint64]*service{}, tables: map[uint64]*table{}, localEndpoints: map[netip.Addr]int{}, hosted: map[string]podCount{}}
+	c := &config{maps: maps, services: map[uint64]*service{}, tables: map[uint64]*table{}, localEndpoints: map[netip.Addr]int{}, hosted: hosted{}}
 	c.stages = []entry[string, stage]{
 		{"uplinks", &c.uplinks}, {"inside", &c.inside}, {"nodes", &c.nodes}, {"node_macs", &c.nodeMACs}, {"local_pods", &c.localPods},
 		{"pods", &c.pods}, {"chunks", &c.chunks}, {"pod_sets", &c.podSets}, {"sources", &c.sources},
@@ -105,14 +104,6 @@ func (c *config) newGeneration() error {
 	}
 	c.written = c.settings
 	return nil
-}
-
-// setInformed writes one setting, for which no flow need be checked again.
-func (c *config) setInformed(until time.Time) error {
-	now := programs.Now()
-	c.written.Informed = now - min(now, uint64(time.Since(until)))
-	c.settings.Informed = c.written.Informed
-	return c.maps["settings"].Put(uint32(0), &c.written)
 }
 
 // setInside tells the programs what is inside the cluster.

@@ -70,8 +70,8 @@ func (g *background) hear(datagram []byte) {
 		g.hearSteerReports(e.From, e.Services)
 	}
 	g.peers.send(g.ledger.Receive(e.From, e.Message), sender)
-	if g.ledger.Agrees(e.From, e.Message) {
-		g.peers.byName[e.From].agreed = now
+	if peer := g.peers.byName[e.From]; g.ledger.HasAll(e.From, e.Message) {
+		peer.complete, peer.basis = now, e.Basis
 	}
 	if g.peers.byName[e.From].changed || e.IsStarting() {
 		g.surveys.hurry() // Its MAC address is known now.
@@ -98,11 +98,6 @@ func (g *background) writeNotices() (err error) {
 	return errors.Join(err, g.k.newGeneration())
 }
 
-// writeInformed needs the lock, and must follow the notices.
-func (g *background) writeInformed() error {
-	return g.k.setInformed(g.peers.informed(g.absent, g.k.hosted, time.Now()))
-}
-
 func (g *background) sweep() time.Duration {
 	s := &sweep{Backend: g.Backend, k: g.k, ledger: g.ledger, now: programs.Now(), crowded: g.crowded}
 	if err := s.run(); err != nil {
@@ -112,6 +107,7 @@ func (g *background) sweep() time.Duration {
 	g.crowded = 2*s.flows > int(g.k.flowEntries)/10*9
 	g.strayClaims = 0
 	g.metrics.flows.Set(float64(s.flows))
+	g.ledger.Basis = s.basis
 	g.peers.tell(g.ledger.Claim(s.claims), time.Now())
 	if s.unsettled || len(s.claims) > 0 {
 		return busySweepInterval

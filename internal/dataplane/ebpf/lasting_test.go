@@ -93,37 +93,49 @@ func TestAClientKeepsItsPodOnEveryPort(t *testing.T) {
 }
 
 func TestAConnectionIsNotResetBeforeItsNoticeArrives(t *testing.T) {
-	r := newRig(t)
-	r.Serve(allPods, 80)
-	s := direct("spec:80/tcp+udp", "a2")
-	r.Apply(s)
-	c := r.call(calls{}, 1, 4, 80)
-	maps.DeleteFunc(c, func(conn net.Conn, _ dataplanetest.Answer) bool { return conn.LocalAddr().Network() != "tcp" })
-	r.nft(r.Nodes[2], "inet deaf", "chain in { type filter hook input priority 0; udp dport %d drop; }", Port)
-	s.Pods = "a2- a3"
-	r.Apply()
-	r.EnterAt(2)
-	for conn := range c {
-		_, err := conn.Write([]byte{0})
-		must(t, err)
-	}
-	r.eventually(func() error {
-		if overdue := r.waitingFor(2, patience); overdue < len(c) {
-			return fmt.Errorf("%d of %d connections still wait when the patience for a node that is heard would have ended", overdue, len(c))
-		}
-		return nil
-	})
-	must(t, r.dropped(2, "unknown_connection"))
-	r.Nodes[2].Run(t, "nft", "flush table inet deaf")
-	for conn, first := range c {
-		must(t, conn.SetDeadline(time.Now().Add(dataplanetest.Patience)))
-		var got dataplanetest.Answer
-		buffer := make([]byte, 100)
-		n, err := conn.Read(buffer)
-		must(t, err)
-		_, err = fmt.Sscan(string(buffer[:n]), &got.Pod)
-		must(t, err)
-		equal(t, "the pod", got.Pod, first.Pod)
+	// Each changes the pods in such a way that node3 gets no notice from node2, until the cure.
+	for name, change := range map[string]func(rig, *dataplanetest.Service) (cure func()){
+		"the pod's node is not heard": func(r rig, _ *dataplanetest.Service) func() {
+			r.nft(r.Nodes[2], "inet deaf", "chain in { type filter hook input priority 0; udp dport %d drop; }", Port)
+			r.Apply()
+			return func() { r.Nodes[2].Run(r.t, "nft", "flush table inet deaf") }
+		},
+		"it has missed the change": func(r rig, s *dataplanetest.Service) func() {
+			r.Agents[2].SetService(s.On(r.Nodes[2].Name, r.Entry.Name))
+			must(r.t, r.Agents[2].Apply())
+			return func() { r.Apply() }
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			r.Serve("a2 a3", 80)
+			s := direct("spec:80/tcp+udp", "a2")
+			r.Apply(s)
+			c := r.call(calls{}, 1, 4, 80)
+			maps.DeleteFunc(c, func(conn net.Conn, _ dataplanetest.Answer) bool { return conn.LocalAddr().Network() != "tcp" })
+			r.EnterAt(2)
+			s.Pods = "a2- a3"
+			cure := change(r, s)
+			for conn := range c {
+				_, err := conn.Write([]byte{0})
+				must(t, err)
+			}
+			r.eventually(func() error {
+				if waiting := r.waitingFor(2, patience); waiting < len(c) {
+					return fmt.Errorf("%d of %d connections have waited for over %v", waiting, len(c), patience)
+				}
+				return nil
+			})
+			must(t, r.dropped(2, "unknown_connection"))
+			cure()
+			for conn, first := range c {
+				must(t, conn.SetDeadline(time.Now().Add(dataplanetest.Patience)))
+				var pod string
+				_, err := fmt.Fscan(conn, &pod)
+				must(t, err)
+				equal(t, "the pod", pod, first.Pod)
+			}
+		})
 	}
 }
 

@@ -64,10 +64,12 @@ type peer struct {
 	address netip.AddrPort
 	// greeted is when it was first sent a hello, and heard when it last sent anything.
 	greeted, heard time.Time
-	// agreed is when a hello of its last showed that this node has all its claims.
-	agreed time.Time
-	stamp  uint64
-	unable bool
+	// complete is when a hello of its last showed that this node has all its claims, which were made for basis.
+	// agreed is the last such time at which this node's basis was the same.
+	complete, agreed time.Time
+	basis            uint64
+	stamp            uint64
+	unable           bool
 	// changed is true if its last datagram was its first, ended a silence, or changed unable.
 	changed bool
 }
@@ -174,22 +176,6 @@ func (p *peers) open(datagram []byte, now time.Time) (e owners.Envelope, ok bool
 	peer.changed = peer.heard.IsZero() || p.isSilent(peer, now) || peer.unable != e.IsUnable()
 	peer.stamp, peer.heard, peer.unable = e.Stamp, now, e.IsUnable()
 	return e, true
-}
-
-// informed gives the time until which no node can have made a claim that this one lacks. A node is given
-// up only once it is silent and Kubernetes too says that none of its pods serves: it may just be cut off.
-func (p *peers) informed(absent map[string]absence, hosted map[string]podCount, now time.Time) time.Time {
-	until := now
-	for name, pods := range hosted {
-		peer := p.byName[name]
-		if peer == nil || p.key == nil || absent[name] == noPrograms || absent[name] == silent && pods.usable == 0 {
-			continue
-		}
-		if nextHello := peer.agreed.Add(p.interval()); nextHello.Before(until) {
-			until = nextHello
-		}
-	}
-	return until
 }
 
 // absence is why a node is not steered to.

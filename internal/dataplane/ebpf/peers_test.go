@@ -65,23 +65,27 @@ func TestWhichNodesAreSteeredTo(t *testing.T) {
 	check(time.Second, "map[]")
 }
 
-func TestWhoseSilenceHoldsBackResets(t *testing.T) {
+func TestWhoHoldsBackResets(t *testing.T) {
+	const lately, long, ours, other = helloInterval / 2, time.Hour, 1, 2
 	now := time.Now()
 	for name, c := range map[string]struct {
-		agreed time.Duration
+		heard, agreed time.Duration
+		basis         uint64
+		usable        int
 		absence
-		pods   podCount
 		behind time.Duration
 	}{
-		"a node that is heard":                 {helloInterval / 2, present, podCount{1, 1}, 0},
-		"one that has just fallen silent":      {5 * time.Second, present, podCount{1, 0}, 5*time.Second - helloInterval},
-		"one whose pod serves, however long":   {time.Hour, silent, podCount{2, 1}, time.Hour - helloInterval},
-		"one that Kubernetes has given up too": {time.Hour, silent, podCount{2, 0}, 0},
-		"one with no programs":                 {time.Hour, noPrograms, podCount{1, 1}, 0},
+		"a node that is heard":                  {lately, long, ours, 1, present, 0},
+		"one that has just fallen silent":       {5 * time.Second, long, ours, 0, present, 5*time.Second - helloInterval},
+		"one whose pod serves, however long":    {long, long, ours, 1, silent, long - helloInterval},
+		"one that has missed a change":          {lately, long, other, 1, present, long - helloInterval},
+		"one that Kubernetes has given up too":  {long, long, ours, 0, silent, 0},
+		"one that Kubernetes alone cannot hear": {lately, long, other, 0, present, 0},
+		"one with no programs":                  {long, long, ours, 1, noPrograms, 0},
 	} {
 		p := peersOf("other", "podless")
-		p.byName["other"].agreed = now.Add(-c.agreed)
-		until := p.informed(map[string]absence{"other": c.absence}, map[string]podCount{"other": c.pods, "self": {1, 1}}, now)
+		*p.byName["other"] = peer{complete: now.Add(-c.heard), agreed: now.Add(-c.agreed), basis: c.basis}
+		until := p.informed(map[string]absence{"other": c.absence}, hosted{"other": {2, c.usable, ours}, "self": {1, 1, ours}}, now)
 		equal(t, "how far behind "+name+" leaves us", now.Sub(until), c.behind)
 	}
 }

@@ -105,7 +105,7 @@ func (c *config) setService(name string, state *dataplane.State, index routesByS
 		for _, e := range plan.all.Endpoints {
 			pods[programs.PodKey{PodSet: setID, Pod: e.IP.As16()}] = plan.pod(e, state.Cluster)
 		}
-		c.countHosted(set, +1)
+		c.hosted.add(setID, set, +1)
 		affectsLocalPods = c.countLocalEndpoints(set, state, +1) || affectsLocalPods
 	}
 	if len(plans) > 0 && s.state.Sources != nil {
@@ -120,8 +120,8 @@ func (c *config) setService(name string, state *dataplane.State, index routesByS
 		delete(c.services, id)
 	}
 	if old != nil {
-		for _, set := range old.sets {
-			c.countHosted(set, -1)
+		for setID, set := range old.sets {
+			c.hosted.add(setID, set, -1)
 			affectsLocalPods = c.countLocalEndpoints(set, state, -1) || affectsLocalPods
 			for _, t := range []*table{set.outside, set.inside, set.local, set.beforeLoss} {
 				c.releaseTable(t)
@@ -129,20 +129,6 @@ func (c *config) setService(name string, state *dataplane.State, index routesByS
 		}
 	}
 	return affectsLocalPods
-}
-
-type podCount struct{ all, usable int }
-
-func (c *config) countHosted(set *podSet, step int) {
-	for _, e := range set.all.Endpoints {
-		count := c.hosted[e.Node]
-		if count.all += step; e.Usable {
-			count.usable += step
-		}
-		if c.hosted[e.Node] = count; count.all == 0 {
-			delete(c.hosted, e.Node)
-		}
-	}
 }
 
 func (c *config) countLocalEndpoints(set *podSet, state *dataplane.State, step int) (found bool) {

@@ -46,6 +46,8 @@ type sweep struct {
 	clients map[programs.ClientKey]programs.Client
 	active  map[programs.ClientKey]uint64
 	claims  map[owners.Claim]bool
+	// basis is that of this node's pods when the sweep began.
+	basis uint64
 	// flows counts the established ones, and recent the others.
 	flows, recent int
 	// unsettled is true if new flows may need a claim, with no change of a table.
@@ -61,6 +63,10 @@ func (s *sweep) run() error {
 		}
 	}
 	err := errors.Join(
+		s.with(s.k, func() error {
+			s.basis = s.k.hosted[s.state.Cluster.Node].basis
+			return nil
+		}),
 		scan(s.Backend, s.k, "recent_clients", noteClient),
 		scan(s.Backend, s.k, "clients", func(key *programs.ClientKey, client *programs.Client) { s.clients[*key] = *client }),
 		scan(s.Backend, s.k, "flows", s.visitEstablished),

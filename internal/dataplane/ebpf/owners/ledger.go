@@ -67,6 +67,9 @@ func (b *book) remove(c Claim) (had bool) {
 
 // Ledger holds this speaker's claims and its peers'.
 type Ledger struct {
+	// Basis names the state of the pods that this speaker's claims were made for. Its hellos carry it.
+	Basis uint64
+
 	limit   int
 	changed func(Key)
 	own     book
@@ -127,7 +130,7 @@ func batches(k kind, claims []Claim) (messages []Message) {
 
 // Hello gives the message to repeat. With starting, the peers answer with theirs at once.
 func (l *Ledger) Hello(starting bool) Message {
-	return Message{kind: hello, starting: starting, digests: l.own.digests}
+	return Message{kind: hello, starting: starting, digests: l.own.digests, Basis: l.Basis}
 }
 
 // Restore notes a peer's claim that was learnt before a restart.
@@ -171,8 +174,8 @@ func (l *Ledger) Receive(peer string, m Message) (answers []Message) {
 	return answers
 }
 
-// Agrees reports whether a message that was received is a hello, by which all of the peer's claims are known.
-func (l *Ledger) Agrees(peer string, m Message) bool {
+// HasAll reports whether a message that was received is a hello, by which all of the peer's claims are known.
+func (l *Ledger) HasAll(peer string, m Message) bool {
 	return m.kind == hello && m.digests == l.book(peer).digests
 }
 

@@ -67,14 +67,14 @@ func TestLossMendsItself(t *testing.T) {
 	}
 }
 
-func TestOnlyAHelloThatFindsNothingMissingAgrees(t *testing.T) {
+func TestOnlyAHelloShowsThatNoClaimIsMissing(t *testing.T) {
 	p := newPair(0)
 	added, hello := p.ledgers[0].Claim(claims(0, 100)), p.ledgers[0].Hello(false)
-	if p.ledgers[1].Agrees("peer", added[0]) || p.ledgers[1].Agrees("peer", hello) {
-		t.Error("it agrees before it has any claim")
+	if p.ledgers[1].HasAll("peer", added[0]) || p.ledgers[1].HasAll("peer", hello) {
+		t.Error("it has all claims before it has any")
 	}
-	if p.send(0, hello); !p.ledgers[1].Agrees("peer", hello) {
-		t.Error("it does not agree once the claims were repeated")
+	if p.send(0, hello); !p.ledgers[1].HasAll("peer", hello) {
+		t.Error("it lacks claims after they were repeated")
 	}
 }
 
@@ -122,6 +122,7 @@ func TestOnlyAnIntactDatagramOpens(t *testing.T) {
 	sealer, _ := NewSealer([]byte("one"))
 	other, _ := NewSealer([]byte("two"))
 	l := newLedger(0)
+	l.Basis = 3
 	for _, m := range append(l.Claim(claims(0, 20)), l.Hello(true), Unable(), Message{kind: ask, buckets: 5}, SteerReports(slices.Repeat([]uint64{9}, 200))[0]) {
 		sent := Envelope{From: strings.Repeat("n", 253), Stamp: 7, Message: m}
 		datagram := sealer.Seal(sent)

@@ -29,7 +29,9 @@ type Message struct {
 	// buckets are those that an ask wants, or that were repeated just before a hello.
 	buckets uint64
 	digests [buckets]uint32
-	claims  []Claim
+	// Basis is the sender's, in a hello.
+	Basis  uint64
+	claims []Claim
 	// Services are those of SteerReports.
 	Services []uint64
 }
@@ -66,7 +68,7 @@ const (
 	claimsPerMessage, servicesPerMessage = 16, 112
 
 	claimSize = len(Key{}) + len(Pod{})
-	fixedSize = 1 + 1 + 8 + 8 + 1
+	fixedSize = 1 + 1 + 8 + 8 + 8 + 1
 )
 
 var header = []byte{marker, 1}
@@ -92,6 +94,7 @@ func (s Sealer) Seal(e Envelope) []byte {
 	}
 	plain = binary.BigEndian.AppendUint64(plain, e.Stamp)
 	plain = binary.BigEndian.AppendUint64(plain, e.buckets)
+	plain = binary.BigEndian.AppendUint64(plain, e.Basis)
 	plain = append(append(plain, byte(len(e.From))), e.From...) // A node's name has at most 253 bytes.
 	if e.digests != [buckets]uint32{} {
 		for _, digest := range e.digests {
@@ -121,7 +124,7 @@ func (s Sealer) Open(datagram []byte) (e Envelope, ok bool) {
 		return e, false
 	}
 	e.kind, e.starting = kind(plain[0]), plain[1]&1 != 0
-	e.Stamp, e.buckets = binary.BigEndian.Uint64(plain[2:]), binary.BigEndian.Uint64(plain[10:])
+	e.Stamp, e.buckets, e.Basis = binary.BigEndian.Uint64(plain[2:]), binary.BigEndian.Uint64(plain[10:]), binary.BigEndian.Uint64(plain[18:])
 	end := fixedSize + int(plain[fixedSize-1])
 	e.From, plain = string(plain[fixedSize:end]), plain[end:]
 	if e.kind == hello {
