@@ -1,9 +1,11 @@
 package direct
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
+	"syscall"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -101,6 +103,17 @@ func TestConnectionsLastAsLongAsTheirPods(t *testing.T) {
 
 	onlyFrom(l, right, addresses...)
 	check("a move to a node with pods")
+
+	// A pod goes without a word. After all that, the nodes must still agree that nobody has its connections.
+	pods[0].IP(t, "link set eth0 down")
+	pods[0].Remove()
+	orphan := all[slices.IndexFunc(all, func(c call) bool { return c.first.Pod == pods[0].Name && c.LocalAddr().Network() == "tcp" })]
+	l.Eventually(func() error {
+		if answer, err := orphan.Ask(); !errors.Is(err, syscall.ECONNRESET) {
+			return fmt.Errorf("%s, whose pod has gone, gave %+v, %w; want a reset", orphan, answer, err)
+		}
+		return nil
+	})
 }
 
 // waitAvoided waits until so many new flows in a row have missed the pods that it cannot be luck.
