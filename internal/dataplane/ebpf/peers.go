@@ -64,8 +64,8 @@ type peer struct {
 	address netip.AddrPort
 	// greeted is when it was first sent a hello, and heard when it last sent anything.
 	greeted, heard time.Time
-	// complete is when a hello of its last showed that this node has all its claims, which were made for basis.
-	// agreed is the last such time at which this node's basis was the same.
+	// complete is the last hello by which this node had all its claims, and basis what they were made for.
+	// agreed is the last such hello whose basis was this node's too.
 	complete, agreed time.Time
 	basis            uint64
 	stamp            uint64

@@ -177,6 +177,32 @@ func TestAnUnknownConnectionWaitsForANotice(t *testing.T) {
 	})
 }
 
+func TestAConnectionThatIsKnownToBeElsewhereIsNotReset(t *testing.T) {
+	inBothFamilies(t, func(n *node) {
+		n.set.Affinity = uint64(time.Hour)
+		n.serve(n.pod)
+		n.sender = neighbourMAC // It lacks the notice.
+		for port, notice := range map[uint16]func(packet){
+			1000: func(p packet) { n.put(n.FlowNotices, p.key(), n.neighbourPod.As16()) },
+			1001: func(packet) {
+				n.put(n.ClientNotices, ClientKey{Service: serviceID, Client: n.client.As16()}, n.neighbourPod.As16())
+			},
+		} {
+			n.empty(n.ClientNotices)
+			n.addPod(n.neighbourPod, PodServing)
+			p := n.request(tcp, port).flagged(ack)
+			notice(p)
+			n.dropsFor("unknown_connection", n.LbcIn, p)
+			n.wait(time.Minute)
+			n.settings.Informed = Now()
+			n.settle()
+			n.dropsFor("unknown_connection", n.LbcIn, p)
+			n.removePod(n.neighbourPod)
+			n.reaches(p, n.pod)
+		}
+	})
+}
+
 func TestANoticeOutranksOnlyGuesses(t *testing.T) {
 	inBothFamilies(t, func(n *node) {
 		n.serve(n.pod)

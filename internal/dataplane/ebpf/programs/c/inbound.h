@@ -74,7 +74,7 @@ INLINE bool must_wait(struct packet *p)
 	if (!p->is.connection || p->is.begins || !p->settings.patience)
 		return false;
 	if (p->is.found && p->flow.kind == FLOW_WAITING)
-		return p->settings.informed <= p->flow.born + p->settings.patience;
+		return p->settings.informed <= p->flow.born + p->settings.patience || is_claimed(p);
 	begin_flow(p, FLOW_WAITING, 0);
 	store_recent(p);
 	return true;

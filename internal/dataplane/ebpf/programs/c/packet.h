@@ -119,6 +119,7 @@ struct packet {
 		struct source_key source_key;
 		struct prefix_key prefix_key;
 		struct chunk_key chunk_key;
+		struct pod_key pod_key;
 		struct fragment_key fragment_key;
 		struct client client;
 		struct stray stray;

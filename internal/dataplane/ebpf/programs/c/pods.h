@@ -115,6 +115,24 @@ OUTLINE bool recall_client(struct packet *p)
 	return client && !older_than(p, client->seen, p->set.affinity) && take_pod(p, client->pod, POD_SERVING);
 }
 
+INLINE bool is_in_set(struct packet *p, const __u8 *address, enum pod_flags flags)
+{
+	p->tmp.pod_key.pod_set = p->pod_key.pod_set;
+	copy_address(p->tmp.pod_key.pod, address);
+	struct pod *pod = bpf_map_lookup_elem(&pods, &p->tmp.pod_key);
+	return pod && (pod->flags & flags) == flags;
+}
+
+// is_claimed says whether a notice gives the packet to another node's pod. One that was steered here cannot follow it.
+OUTLINE bool is_claimed(struct packet *p)
+{
+	__u8 *notice = bpf_map_lookup_elem(&flow_notices, &p->key);
+	if (notice && is_in_set(p, notice, 0))
+		return true;
+	notice = bpf_map_lookup_elem(&client_notices, &p->client_key);
+	return p->set.affinity && notice && is_in_set(p, notice, POD_SERVING);
+}
+
 INLINE bool refresh_client(struct packet *p, void *map)
 {
 	struct client *client = bpf_map_lookup_elem(map, &p->client_key);
