@@ -70,10 +70,11 @@ func (g *background) hear(datagram []byte) {
 		g.hearSteerReports(e.From, e.Services)
 	}
 	g.peers.send(g.ledger.Receive(e.From, e.Message), sender)
-	if peer := g.peers.byName[e.From]; g.ledger.HasAll(e.From, e.Message) {
+	peer := g.peers.byName[e.From]
+	if g.ledger.HasAll(e.From, e.Message) {
 		peer.complete, peer.basis = now, e.Basis
 	}
-	if g.peers.byName[e.From].changed || e.IsStarting() {
+	if peer.changed || e.IsStarting() {
 		g.surveys.hurry() // Its MAC address is known now.
 		g.checks.hurry()
 	}

@@ -111,8 +111,7 @@ func TestAConnectionIsNotResetBeforeItsNoticeArrives(t *testing.T) {
 			r.Serve("a2 a3", 80)
 			s := direct("spec:80/tcp+udp", "a2")
 			r.Apply(s)
-			c := r.call(calls{}, 1, 4, 80)
-			maps.DeleteFunc(c, func(conn net.Conn, _ dataplanetest.Answer) bool { return conn.LocalAddr().Network() != "tcp" })
+			c := r.connect(1, 4, 80)
 			r.EnterAt(2)
 			s.Pods = "a2- a3"
 			cure := change(r, s)
@@ -162,22 +161,17 @@ func TestAnEntryNodeThatIsWronglyTakenForDeadKeepsItsConnections(t *testing.T) {
 	r := newRig(t)
 	r.Serve("a1 a2 a3", 80)
 	r.Apply(direct("spec:80/tcp+udp", "a1 a2 a3"))
-	connections := func(first, last int) calls {
-		c := r.call(calls{}, first, last, 80)
-		maps.DeleteFunc(c, func(conn net.Conn, _ dataplanetest.Answer) bool { return conn.LocalAddr().Network() != "tcp" })
-		return c
-	}
 	setLost := func(lost map[string]bool) {
 		for _, a := range r.Agents[1:] {
 			a.SetLostNodes(lost)
 		}
 		r.Apply()
 	}
-	before := connections(1, 12)
+	before := r.connect(1, 12, 80)
 	setLost(map[string]bool{"node1": true})
 	r.EnterAt(1)
 	before.last(t, "a wrong verdict")
-	during := connections(13, 24)
+	during := r.connect(13, 24, 80)
 	r.awaitNotices()
 	r.EnterAt(2)
 	during.last(t, "another move")

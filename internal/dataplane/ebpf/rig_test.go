@@ -2,6 +2,7 @@ package ebpf
 
 import (
 	"fmt"
+	"maps"
 	"net"
 	"regexp"
 	"strconv"
@@ -161,6 +162,14 @@ func (r rig) call(c calls, first, last int, port uint16) calls {
 			}
 		}
 	}
+	return c
+}
+
+// connect is call, and keeps only the TCP connections.
+func (r rig) connect(first, last int, port uint16) calls {
+	r.t.Helper()
+	c := r.call(calls{}, first, last, port)
+	maps.DeleteFunc(c, func(conn net.Conn, _ dataplanetest.Answer) bool { return conn.LocalAddr().Network() != "tcp" })
 	return c
 }
 
